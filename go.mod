@@ -1,0 +1,3 @@
+module github.com/respite/respite
+
+go 1.26.0

@@ -1,0 +1,152 @@
+package respite
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptrace"
+	"sync/atomic"
+	"time"
+)
+
+// An attempt is one trip through the base transport.
+type attempt struct {
+	body   attemptBody
+	traced bool
+
+	Outcome
+	reach   reach
+	verdict Verdict
+	nested  bool // a Transport further down has dealt with it
+
+	// What recording it showed.
+	overBudget *upstream
+	blockedFor time.Duration // by a hold or an open circuit
+	change     EventKind     // to the circuit
+}
+
+var errAttemptTimeout = fmt.Errorf("no response within the attempt timeout: %w", context.DeadlineExceeded)
+
+// send fills in the outcome. Unless the attempt is traced, ctx must be the request's.
+func (a *attempt) send(ctx context.Context, base http.RoundTripper, timeout time.Duration) {
+	var timer *time.Timer
+	var cancel context.CancelCauseFunc
+	if timeout > 0 {
+		ctx, timer, cancel = withAttemptTimeout(ctx, timeout)
+		defer func() {
+			if timer.Stop(); a.Response == nil {
+				cancel(nil)
+			}
+		}()
+	}
+	var trace *connTrace
+	if a.traced {
+		ctx, trace = traceConn(ctx)
+	}
+	req := a.Request
+	if timeout > 0 || a.traced || a.body.ReadCloser != nil {
+		req = req.WithContext(ctx)
+		a.body.attach(req)
+	}
+
+	resp, err := base.RoundTrip(req)
+	if trace != nil {
+		a.reach = reach(trace.reach.Load())
+	}
+	if err == nil && resp == nil {
+		err = fmt.Errorf("base transport %T returned neither a response nor an error", base)
+	}
+	if timer != nil && !timer.Stop() {
+		err = errAttemptTimeout
+	}
+	if err != nil {
+		if resp != nil && resp.Body != nil {
+			_ = resp.Body.Close()
+		}
+		a.Err, a.fault = err, a.blame(base, err)
+		return
+	}
+	if resp.Body == nil {
+		resp.Body = http.NoBody
+	}
+	if resp.Request == req && req != a.Request {
+		resp.Request = a.Request
+	}
+	if a.Response = resp; cancel != nil {
+		afterBody(resp, func() { cancel(nil) })
+	}
+}
+
+// withAttemptTimeout differs from a deadline in that stopping the timer leaves
+// the body readable.
+func withAttemptTimeout(parent context.Context, d time.Duration) (context.Context, *time.Timer, context.CancelCauseFunc) {
+	ctx, cancel := context.WithCancelCause(parent)
+	return ctx, time.AfterFunc(d, func() { cancel(errAttemptTimeout) }), cancel
+}
+
+// blame finds the kind of an error.
+func (a *attempt) blame(base http.RoundTripper, err error) fault {
+	if end := interrupted(a.Request); end != nil {
+		if end.reason == ReasonDeadline {
+			return faultDeadline
+		}
+		return faultCanceled
+	}
+	if a.body.failed() {
+		return faultBody
+	}
+	f, typed := classify(err, a.reach)
+	if typed || errors.Is(err, context.Canceled) {
+		return f
+	}
+	// net/http has private errors for some lost connections.
+	_, direct := base.(*http.Transport)
+	if a.reach == reachConnected && lengthIsRight(a.Request) || !a.traced && direct && wellFormed(a.Request) {
+		return faultBroken
+	}
+	return faultPermanent
+}
+
+func (a *attempt) status() int {
+	if a.Response == nil {
+		return 0
+	}
+	return a.Response.StatusCode
+}
+
+func (a *attempt) dropResponse() {
+	if a.Response != nil {
+		_ = a.Response.Body.Close()
+		a.Response = nil
+	}
+}
+
+// A connTrace learns whether a request got a connection. Nothing else can tell
+// a reset in the TLS handshake from one after the request was written.
+type connTrace struct {
+	hooks httptrace.ClientTrace
+	reach atomic.Uint32
+}
+
+func traceConn(ctx context.Context) (context.Context, *connTrace) {
+	t := new(connTrace)
+	t.hooks.GetConn = func(string) { t.reach.CompareAndSwap(uint32(reachUnknown), uint32(reachConnecting)) }
+	t.hooks.GotConn = func(httptrace.GotConnInfo) { t.reach.Store(uint32(reachConnected)) }
+	return httptrace.WithClientTrace(ctx, &t.hooks), t
+}
+
+// lengthIsRight checks a body that is in memory, and so was not watched.
+func lengthIsRight(req *http.Request) bool {
+	if _, inMemory := req.Body.(io.WriterTo); !inMemory || req.GetBody == nil || req.ContentLength <= 0 {
+		return true
+	}
+	body, err := req.GetBody()
+	if err != nil {
+		return false
+	}
+	defer body.Close()
+	n, _ := io.Copy(io.Discard, body)
+	return n == req.ContentLength
+}

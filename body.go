@@ -1,0 +1,125 @@
+package respite
+
+import (
+	"io"
+	"net/http"
+	"sync/atomic"
+
+	"github.com/respite/respite/internal/replay"
+)
+
+// A requestBody gives each attempt the same bytes: from GetBody, or failing
+// that from a recording of the first attempt.
+type requestBody struct {
+	recorder *replay.Recorder
+	reopen   bool // whether to offer the recording as GetBody
+	taken    bool // the base has been given the request's own Body
+}
+
+func hasBody(req *http.Request) bool { return req.Body != nil && req.Body != http.NoBody }
+
+func (b *requestBody) record(req *http.Request, limit int, base http.RoundTripper) {
+	if !hasBody(req) || req.GetBody != nil {
+		return
+	}
+	b.recorder = replay.New(req.Body, req.ContentLength, limit)
+	// HTTP/2 needs GetBody to resend a refused stream. But a signing transport
+	// would read a copy to its end first, so it must be sure to fit.
+	_, direct := base.(*http.Transport)
+	b.reopen = direct || 0 < req.ContentLength && req.ContentLength <= int64(limit)
+}
+
+// open returns the next attempt's body. The base transport closes it.
+func (b *requestBody) open(req *http.Request) (body attemptBody, err error) {
+	switch {
+	case !hasBody(req):
+		return body, nil
+	case b.recorder != nil:
+		body = attemptBody{source: b.recorder}
+		if b.reopen {
+			body.getBody = b.recorder.Open
+		}
+		body.ReadCloser, err = b.recorder.Open()
+		return body, err
+	case b.taken:
+		if body.ReadCloser, err = req.GetBody(); err != nil {
+			return body, err
+		}
+	default:
+		body.ReadCloser, b.taken = req.Body, true
+	}
+	// Bytes in memory cannot fail, and net/http is quicker if it can see them.
+	if _, inMemory := body.ReadCloser.(io.WriterTo); !inMemory {
+		watched := &watchedBody{ReadCloser: body.ReadCloser}
+		body.ReadCloser, body.source = watched, watched
+	}
+	return body, nil
+}
+
+func (b *requestBody) replayable(req *http.Request) bool {
+	return !hasBody(req) || req.GetBody != nil || b.recorder != nil && b.recorder.Whole()
+}
+
+// rewind cuts off an attempt that is still reading, and reports whether it was in time.
+func (b *requestBody) rewind(req *http.Request) bool {
+	if b.recorder != nil {
+		b.recorder.CloseReaders()
+	}
+	return b.replayable(req)
+}
+
+// close closes the request's own Body, now or when the base is done with it.
+func (b *requestBody) close(req *http.Request) {
+	if b.recorder != nil {
+		b.recorder.Release()
+	} else if !b.taken && req.Body != nil {
+		_ = req.Body.Close()
+	}
+}
+
+// An attemptBody is nil inside if the request has none.
+type attemptBody struct {
+	io.ReadCloser
+	getBody func() (io.ReadCloser, error)
+	source  interface{ Err() error }
+}
+
+func (b *attemptBody) attach(req *http.Request) {
+	if b.ReadCloser != nil {
+		req.Body = b.ReadCloser
+	}
+	if b.getBody != nil {
+		req.GetBody = b.getBody
+	}
+}
+
+// failed reports whether the caller's own reader broke the attempt.
+func (b *attemptBody) failed() bool { return b.source != nil && b.source.Err() != nil }
+
+// A watchedBody remembers its error, which may look just like the network's.
+type watchedBody struct {
+	io.ReadCloser
+	closed atomic.Bool
+	err    atomic.Pointer[error]
+}
+
+func (b *watchedBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if err != nil && err != io.EOF && !b.closed.Load() {
+		failure := err
+		b.err.Store(&failure)
+	}
+	return n, err
+}
+
+func (b *watchedBody) Close() error {
+	b.closed.Store(true)
+	return b.ReadCloser.Close()
+}
+
+func (b *watchedBody) Err() error {
+	if err := b.err.Load(); err != nil {
+		return *err
+	}
+	return nil
+}

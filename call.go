@@ -1,0 +1,163 @@
+package respite
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+)
+
+// A call is one RoundTrip. It lives on the stack, so that a success allocates
+// nothing: do not let a goroutine or an interface hold it.
+type call struct {
+	transport *Transport
+	config    *config // the transport's, or a copy with this call's overrides
+	release   *Release
+	original  *http.Request
+	req       *http.Request // with the idempotency key, if one was added
+	body      requestBody
+	target    target
+	start     time.Time // set only if an option needs it
+
+	attempts   int    // made
+	skipped    int    // because the circuit was open
+	ticket     ticket // of the attempt under way
+	last       attempt
+	lastStatus int
+	spareSeat  *upstream // whose one retry beyond the budget this call holds
+}
+
+// A stop is why a call goes no further.
+type stop struct {
+	reason Reason
+	wait   time.Duration // until it is worth trying again; 0 if unknown
+	cause  error         // the caller's cancellation or deadline
+}
+
+// settled stops a call whose last outcome is final.
+var settled = &stop{}
+
+func (c *call) prepare() error {
+	if c.req.URL == nil {
+		return &Error{Reason: reasonBadRequest, Err: errors.New("nil Request.URL")}
+	}
+	if s := scopeOf(c.req.Context()); s != nil {
+		c.release = s.release
+		var err error
+		if c.config, err = c.config.overridden(s.options); err != nil {
+			return &Error{Reason: reasonBadRequest, Err: err}
+		}
+	}
+	if c.config.maxElapsed > 0 || c.config.patient() {
+		c.start = time.Now()
+	}
+	if c.config.addKey && !idempotentMethod(c.req.Method) && !hasIdempotencyKey(c.req.Header) {
+		c.req = withIdempotencyKey(c.req)
+	}
+	if c.release == nil && c.config.allows(2) {
+		c.body.record(c.req, c.config.bodyLimit, c.transport.base)
+	}
+	return nil
+}
+
+// try makes one attempt, which becomes the call's last.
+func (c *call) try() {
+	a := &c.last
+	if c.ticket.probing != nil {
+		c.transport.shared.announce(Notice{Kind: NoticeProbe, Origin: c.ticket.probing.origin})
+		c.emit(Event{Kind: EventProbe, Attempt: c.attempts, Reason: ReasonCircuitOpen})
+	}
+	body, err := c.body.open(c.req)
+	if err != nil {
+		a.Err, a.verdict = err, faultVerdicts[faultBody]
+		return
+	}
+	// Tracing allocates, which the first try of a GET must not.
+	*a = attempt{body: body, traced: c.attempts > 0 || c.req.Method != http.MethodGet && c.req.Method != ""}
+	a.Request = c.req
+	c.attempts++
+	if c.config.hedging != nil && c.race() {
+		return
+	}
+	began := c.config.watch()
+	a.send(c.req.Context(), c.transport.base, c.config.attemptTimeout)
+	c.weigh(began)
+}
+
+// weigh judges the last attempt, and shares what it shows.
+func (c *call) weigh(began time.Time) {
+	c.config.judge(&c.last, c.ticket.lane != nil)
+	c.record()
+	c.lastStatus = cmp.Or(c.last.status(), c.lastStatus)
+	if c.config.observers != nil {
+		c.report(&c.last, began)
+	}
+}
+
+// interrupted reports the caller's cancellation or deadline.
+func interrupted(req *http.Request) *stop {
+	ctx := req.Context()
+	err := ctx.Err()
+	if err == nil {
+		if !isClosed(legacyCancel(req)) {
+			return nil
+		}
+		// Client.Timeout may close the channel just before the context ends.
+		err = context.Canceled
+		if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
+			err = context.DeadlineExceeded
+		}
+	}
+	end := &stop{reason: ReasonCanceled, cause: err}
+	if errors.Is(err, context.DeadlineExceeded) {
+		end.reason = ReasonDeadline
+	}
+	if cause := context.Cause(ctx); cause != nil && !errors.Is(err, cause) {
+		end.cause = fmt.Errorf("%w: %w", err, cause)
+	}
+	return end
+}
+
+func legacyCancel(req *http.Request) <-chan struct{} {
+	return req.Cancel //nolint:staticcheck // http.Client still sets it for its Timeout
+}
+
+func isClosed(ch <-chan struct{}) bool {
+	select {
+	case <-ch:
+		return true
+	default:
+		return false
+	}
+}
+
+// finish gives the caller the last response, or else an error.
+func (c *call) finish(end *stop) (*http.Response, error) {
+	resp := c.last.Response
+	if c.release != nil && !c.last.nested {
+		c.release.note(c.conclude(end))
+	}
+	if end != settled && c.attempts > 0 {
+		c.emit(Event{Kind: EventGiveUp, Attempt: c.attempts, Status: c.lastStatus, Err: c.last.Err, Reason: end.reason, Duration: end.wait})
+	}
+	if resp == nil || end.cause != nil {
+		return nil, c.newError(end)
+	}
+	if c.attempts > 1 {
+		markAttempts(resp, c.req, c.attempts)
+	}
+	c.last.Response = nil
+	return resp, nil
+}
+
+// close runs on every path out of RoundTrip, a panic included.
+func (c *call) close() {
+	c.last.dropResponse()
+	c.transport.shared.abandon(&c.ticket)
+	c.body.close(c.original)
+	if c.spareSeat != nil {
+		c.spareSeat.seatTaken.Store(false)
+	}
+}

@@ -1,0 +1,136 @@
+package respite
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"golang.org/x/time/rate"
+)
+
+// An Option configures a [Transport], or with [Override] one call.
+type Option func(*config) error
+
+// settings are what [Override] can change.
+type settings struct {
+	maxAttempts    int // 0 for the default
+	maxElapsed     time.Duration
+	attemptTimeout time.Duration
+	maxWait        time.Duration
+	patience       time.Duration
+	rideOut        time.Duration
+	backoff        Backoff
+	ownBackoff     bool
+	bodyLimit      int
+	addKey         bool
+	policies       []Policy
+	safe           []func(*http.Request) bool
+}
+
+// config adds what all the calls of a transport must agree on.
+type config struct {
+	settings
+	forOneCall bool
+
+	off               Mechanism
+	breaker           BreakerSettings
+	rate              rate.Limit
+	burst             int
+	shareRate         bool
+	maxConcurrent     int
+	hedging           *Hedging
+	account, route    func(*http.Request) string
+	credentialHeaders []string
+	fleet             Fleet
+	observers         []func(context.Context, Event)
+}
+
+// defaultAttempts walks the whole of the default ladder.
+const defaultAttempts = 7
+
+var defaults = config{
+	settings: settings{maxWait: time.Minute, rideOut: 5 * time.Second, backoff: defaultBackoff, bodyLimit: 4 << 20},
+	breaker:  BreakerSettings{ReadyToTrip: looksDead, MaxProbeGap: 4 * time.Second},
+	rate:     rate.Inf,
+}
+
+func (c *config) apply(opts []Option) error {
+	if err := Combine(opts...)(c); err != nil {
+		return err
+	}
+	if c.shareRate && c.fleet == nil {
+		return errors.New("respite: WithSharedRateLimit: needs WithFleet")
+	}
+	return nil
+}
+
+// overridden returns c with one call's options applied.
+func (c *config) overridden(opts []Option) (*config, error) {
+	if len(opts) == 0 {
+		return c, nil
+	}
+	own := *c
+	own.forOneCall, own.policies, own.safe = true, slices.Clip(c.policies), slices.Clip(c.safe)
+	return &own, own.apply(opts)
+}
+
+// Combine makes one option of several. Presets are built with it.
+func Combine(opts ...Option) Option {
+	return func(c *config) error {
+		var errs []error
+		for _, opt := range opts {
+			if opt == nil {
+				errs = append(errs, errors.New("respite: nil Option"))
+			} else if err := opt(c); err != nil {
+				errs = append(errs, err)
+			}
+		}
+		return errors.Join(errs...)
+	}
+}
+
+// callOption applies set, unless the option's arguments have a problem.
+func callOption(name string, problem error, set func(*config)) Option {
+	return func(c *config) error {
+		if problem != nil {
+			return fmt.Errorf("respite: %s: %w", name, problem)
+		}
+		set(c)
+		return nil
+	}
+}
+
+// transportOption is a callOption that [Override] rejects.
+func transportOption(name string, problem error, set func(*config)) Option {
+	return func(c *config) error {
+		if c.forOneCall {
+			return fmt.Errorf("respite: %s: applies to a whole transport, not one call", name)
+		}
+		return callOption(name, problem, set)(c)
+	}
+}
+
+// need describes an argument that is not as wanted.
+func need(ok bool, wanted string, got any) error {
+	if ok {
+		return nil
+	}
+	return fmt.Errorf("needs %s, got %v", wanted, got)
+}
+
+func (s *settings) patient() bool { return s.patience > 0 }
+
+// allows reports whether attempt n may be made.
+func (s *settings) allows(n int) bool {
+	if s.maxAttempts == 0 {
+		return s.patient() || n <= max(defaultAttempts, s.backoff.steps+1)
+	}
+	return s.patient() || n <= s.maxAttempts
+}
+
+func (c *config) uses(m Mechanism) bool { return c.off&m == 0 }
+
+func (c *config) limited() bool { return c.rate != rate.Inf || c.maxConcurrent > 0 }

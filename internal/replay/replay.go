@@ -1,0 +1,182 @@
+// Package replay lets a one-shot stream be read again, in bounded memory.
+package replay
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+)
+
+var (
+	errClosed   = errors.New("respite: read from a closed body")
+	errTooLarge = errors.New("respite: body is too large to read again")
+)
+
+// chunk is the size of a background read; it matches io.Copy's.
+const chunk = 32 << 10
+
+// A Recorder keeps what its readers draw from a source, so that each reader
+// sees the same bytes. It reads only on demand. Past its limit it keeps just
+// the latest read, and only the reader that got that far can go on.
+type Recorder struct {
+	src   io.ReadCloser
+	size  int64 // promised length, or 0 if unknown
+	limit int
+
+	mu       sync.Mutex
+	changed  sync.Cond
+	kept     []byte
+	dropped  int64  // bytes before kept
+	err      error  // what ended src
+	reading  bool   // a read of src is under way
+	scratch  []byte // for background reads
+	round    int    // readers of earlier rounds are closed
+	open     int
+	released bool
+	closed   bool
+}
+
+// New records up to limit bytes of src, whose length is size if that is positive.
+func New(src io.ReadCloser, size int64, limit int) *Recorder {
+	if size > int64(limit) {
+		limit = 0 // it will not fit, but can start again until it is first read
+	}
+	r := &Recorder{src: src, size: max(size, 0), limit: limit}
+	r.changed.L = &r.mu
+	return r
+}
+
+// Open returns a reader from the first byte. If the size is unknown, closing
+// the reader interrupts its Read, and the bytes it waited for are kept.
+func (r *Recorder) Open() (io.ReadCloser, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.dropped > 0 {
+		return nil, errTooLarge
+	}
+	r.open++
+	return &reader{Recorder: r, openedIn: r.round}, nil
+}
+
+// Whole reports whether everything read so far is kept and sound.
+func (r *Recorder) Whole() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.dropped == 0 && len(r.kept) <= r.limit && r.failure() == nil
+}
+
+// Err is the source's own failure, if any. A wrong length is one.
+func (r *Recorder) Err() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.failure()
+}
+
+// CloseReaders closes every open reader, so that none can run past the limit.
+func (r *Recorder) CloseReaders() {
+	_ = r.update(func() { r.round, r.open = r.round+1, 0 })
+}
+
+// Release lets the source be closed, as soon as no open reader needs it.
+func (r *Recorder) Release() {
+	_ = r.update(func() { r.released = true })
+}
+
+// update applies a change and closes the source if that ended its use.
+func (r *Recorder) update(change func()) error {
+	r.mu.Lock()
+	change()
+	r.changed.Broadcast()
+	done := r.released && !r.closed && (r.open == 0 || r.err != nil)
+	r.closed = r.closed || done
+	r.mu.Unlock()
+	if done {
+		return r.src.Close()
+	}
+	return nil
+}
+
+// failure requires that mu is held.
+func (r *Recorder) failure() error {
+	ended := r.err == io.EOF //nolint:errorlint // only a bare EOF ends a stream
+	if r.err != nil && !ended {
+		return r.err
+	}
+	if total := r.dropped + int64(len(r.kept)); r.size > 0 && (total > r.size || ended && total < r.size) {
+		return fmt.Errorf("body of %d bytes declared as %d", total, r.size)
+	}
+	return nil
+}
+
+// fill reads the source once, through buf. It requires that mu is not held.
+func (r *Recorder) fill(buf []byte) {
+	n, err := r.src.Read(buf)
+	_ = r.update(func() {
+		if r.kept == nil && r.limit > 0 {
+			r.kept = slices.Grow(r.kept, int(r.size))
+		}
+		r.kept, r.err, r.reading = append(r.kept, buf[:n]...), err, false
+	})
+}
+
+type reader struct {
+	*Recorder
+	openedIn int // its round, or -1 once closed
+	offset   int64
+}
+
+func (r *reader) Read(p []byte) (int, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for len(p) > 0 {
+		switch at := r.offset - r.dropped; {
+		case r.openedIn != r.round:
+			return 0, errClosed
+		case at < 0:
+			return 0, errTooLarge
+		case at < int64(len(r.kept)):
+			n := copy(p, r.kept[at:])
+			r.offset += int64(n)
+			return n, nil
+		case r.err != nil:
+			return 0, r.err
+		case r.reading:
+			r.changed.Wait()
+		default:
+			r.readMore(p)
+		}
+	}
+	return 0, nil
+}
+
+// readMore requires that mu is held.
+func (r *reader) readMore(p []byte) {
+	if r.dropped > 0 || len(r.kept) > r.limit {
+		r.dropped += int64(len(r.kept))
+		r.kept = r.kept[:0]
+	}
+	r.reading = true
+	// A stream of unknown length may stall for good. HTTP/2 then closes the body
+	// and waits for Read to return, while a retry needs the source left open.
+	if r.size == 0 && !r.released {
+		if len(r.scratch) < min(len(p), chunk) {
+			r.scratch = make([]byte, min(len(p), chunk))
+		}
+		go r.fill(r.scratch)
+		return
+	}
+	r.mu.Unlock()
+	defer r.mu.Lock()
+	r.fill(p)
+}
+
+func (r *reader) Close() error {
+	return r.update(func() {
+		if r.openedIn == r.round {
+			r.open--
+		}
+		r.openedIn = -1
+	})
+}

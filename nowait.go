@@ -1,0 +1,121 @@
+package respite
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"sync"
+	"time"
+)
+
+// NoWait is for one run of a queued job, whose attempts count from 1. Each call
+// made with the returned context makes at most one attempt and does not sleep,
+// bar a pacing wait under 100 ms. The [Release] then says what to do with the
+// job, whatever an SDK made of the errors.
+func NoWait(ctx context.Context, attempt int) (context.Context, *Release) {
+	r := &Release{attempt: min(max(attempt, 1), 1<<30)}
+	return withScope(ctx, func(s *scope) { s.release = r }), r
+}
+
+// A Release gathers the results of a job's calls. It is safe for concurrent use.
+type Release struct {
+	attempt int
+
+	mu     sync.Mutex
+	result Result
+}
+
+// A Result is what became of a job's calls, taken together.
+type Result struct {
+	Fate   Fate
+	Reason Reason        // for the Fate; empty if that is FateDone
+	After  time.Duration // for FateLater: when to run again, already jittered
+
+	// Sent says that a request reached the upstream, or may have.
+	Sent bool
+	// Spent says that an attempt was made and failed. A job that was only turned
+	// away has spent none.
+	Spent bool
+	// Wrote says that a request that is not idempotent succeeded. Running the
+	// job again repeats it, unless the job knows to skip it.
+	Wrote bool
+}
+
+// A Fate is what should become of a job. Of several calls' fates, the one listed
+// last prevails, except that a later success lifts FatePermanent: a job may well
+// expect a 404.
+type Fate int
+
+const (
+	// FateDone means that nothing failed.
+	FateDone Fate = iota
+	// FatePermanent means that the last call failed in a way that time will not mend.
+	FatePermanent
+	// FateLater means that a call failed or was turned away, and is safe to repeat.
+	FateLater
+	// FateUnknown means that a write failed, but may have been carried out.
+	FateUnknown
+)
+
+func (f Fate) String() string {
+	if names := [...]string{"done", "permanent", "later", "unknown"}; f >= 0 && int(f) < len(names) {
+		return names[f]
+	}
+	return "invalid"
+}
+
+// After says whether to run the job again, and when: after the longest of the
+// backoff at its attempt, the server's hint, a hold and the circuit's next probe.
+func (r *Release) After() (time.Duration, bool) {
+	result := r.Result()
+	return result.After, result.Fate == FateLater
+}
+
+// Result returns all that is known of the calls that have ended.
+func (r *Release) Result() Result {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.result
+}
+
+func (r *Release) note(call Result) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	all := &r.result
+	if all.Fate <= FatePermanent || call.Fate > all.Fate || call.Fate == all.Fate && call.After > all.After {
+		all.Fate, all.Reason, all.After = call.Fate, call.Reason, call.After
+	}
+	all.Sent, all.Spent, all.Wrote = all.Sent || call.Sent, all.Spent || call.Spent, all.Wrote || call.Wrote
+}
+
+// earlierAttempts is how far along its backoff a job starts. It takes a nil r.
+func (r *Release) earlierAttempts() int {
+	if r == nil {
+		return 0
+	}
+	return r.attempt - 1
+}
+
+// conclude gives the Result of this one call.
+func (c *call) conclude(end *stop) Result {
+	a := &c.last
+	r := Result{Reason: end.reason}
+	r.Sent = c.attempts > 0 && a.reach != reachConnecting && a.fault != faultUnsent &&
+		(a.Err == nil || a.fault != faultPermanent)
+	cutShort := end.cause != nil
+	switch {
+	case end == settled && a.status() < http.StatusBadRequest:
+		r.Wrote = !c.idempotent()
+	case end == settled:
+		r.Fate, r.Reason = FatePermanent, cmp.Or(a.verdict.Reason, "rejected")
+	case end.reason == ReasonNotIdempotent, cutShort && r.Sent && !c.idempotent():
+		r.Fate, r.Spent = FateUnknown, true
+	case end.reason == ReasonNoWait:
+		r.Fate, r.Reason, r.After, r.Spent = FateLater, a.verdict.Reason, end.wait, true
+	case c.attempts == 0, cutShort:
+		r.Fate, r.After, r.Spent = FateLater, max(end.wait, c.config.backoff.Delay(c.release.attempt)), c.attempts > 0
+	default:
+		r.Fate, r.Spent = FatePermanent, true
+	}
+	return r
+}

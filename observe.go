@@ -1,0 +1,109 @@
+package respite
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"net/http"
+	"time"
+)
+
+// An Event is something that a transport did. It holds no credential, userinfo,
+// path or query.
+type Event struct {
+	Kind     EventKind
+	Reason   Reason // empty only for an attempt that needs no comment
+	Origin   string // scheme and host
+	Method   string
+	Attempt  int // the latest attempt's number; 0 before the first
+	Status   int // of its response, or 0
+	Err      error
+	Duration time.Duration // see each kind
+}
+
+// An EventKind says what happened.
+type EventKind string
+
+const (
+	// EventAttempt is an attempt that ended. Duration is how long it took.
+	EventAttempt EventKind = "attempt"
+	// EventRetry is the decision to try again. Duration is the delay ahead.
+	EventRetry EventKind = "retry"
+	// EventWait is a request that queued for its turn. Duration is how long.
+	EventWait EventKind = "wait"
+	// EventRefused is a request turned away unsent. Duration is the wait advised.
+	EventRefused EventKind = "refused"
+	// EventGiveUp is a call that ends after a failed attempt. Duration is the wait advised.
+	EventGiveUp EventKind = "give up"
+	// EventHedge is a second copy being sent. Duration is how long the first has taken.
+	EventHedge EventKind = "hedge"
+	// EventProbe is an attempt about to test an open circuit.
+	EventProbe EventKind = "probe"
+	// EventCircuitOpen is a circuit opening.
+	EventCircuitOpen EventKind = "circuit opened"
+	// EventCircuitClosed is a circuit closing.
+	EventCircuitClosed EventKind = "circuit closed"
+	// EventFleetError is a [Fleet] out of reach. Calls go on with local state.
+	EventFleetError EventKind = "fleet error"
+)
+
+func (c *config) notify(ctx context.Context, e Event) {
+	for _, observe := range c.observers {
+		observe(ctx, e)
+	}
+}
+
+// watch starts timing an attempt, if anyone will ask how long it took.
+func (c *config) watch() time.Time {
+	if c.observers == nil {
+		return time.Time{}
+	}
+	return time.Now()
+}
+
+func (c *call) emit(e Event) {
+	if c.config.observers == nil {
+		return
+	}
+	e.Origin, e.Method = originOf(c.req.URL).String(), cmp.Or(c.req.Method, http.MethodGet)
+	e.Err = c.config.redact(e.Err, c.req)
+	c.config.notify(c.req.Context(), e)
+}
+
+// report tells of an attempt, and of what it did to the circuit.
+func (c *call) report(a *attempt, began time.Time) {
+	e := Event{Kind: EventAttempt, Attempt: c.attempts, Status: a.status(), Err: a.Err, Reason: a.verdict.Reason, Duration: time.Since(began)}
+	c.emit(e)
+	if a.change != "" {
+		e.Kind, e.Duration = a.change, 0
+		if a.change == EventCircuitClosed {
+			e.Reason = "probe answered"
+		}
+		c.emit(e)
+	}
+}
+
+func logTo(logger *slog.Logger) func(context.Context, Event) {
+	return func(ctx context.Context, e Event) {
+		level := slog.LevelInfo
+		switch e.Kind {
+		case EventAttempt, EventProbe:
+			level = slog.LevelDebug
+		case EventGiveUp, EventCircuitOpen, EventFleetError:
+			level = slog.LevelWarn
+		}
+		if logger.Enabled(ctx, level) {
+			logger.LogAttrs(ctx, level, "respite: "+string(e.Kind),
+				attr("reason", string(e.Reason)), attr("origin", e.Origin), attr("method", e.Method),
+				attr("attempt", e.Attempt), attr("status", e.Status), attr("duration", e.Duration), attr("error", e.Err))
+		}
+	}
+}
+
+// attr is empty for a zero value, and handlers skip it.
+func attr[T comparable](key string, value T) slog.Attr {
+	if zero := *new(T); value == zero {
+		return slog.Attr{}
+	}
+	return slog.Any(key, value)
+}

@@ -1,0 +1,188 @@
+package respite
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"net/http"
+	"strings"
+	"time"
+
+	"golang.org/x/time/rate"
+)
+
+// WithMaxAttempts bounds the attempts of one call; the first try counts.
+// The default is 7, or enough to take every step of a longer [Ladder].
+func WithMaxAttempts(n int) Option {
+	return callOption("WithMaxAttempts", need(n >= 1, "at least 1", n), func(c *config) { c.maxAttempts = n })
+}
+
+// WithMaxElapsed starts no attempt later than d after the call began. It does
+// not cut one short; the context's deadline does. The default, 0, is no bound.
+func WithMaxElapsed(d time.Duration) Option {
+	return durationOption("WithMaxElapsed", d, func(c *config) *time.Duration { return &c.maxElapsed })
+}
+
+// WithAttemptTimeout bounds each attempt up to its response headers. The body
+// stays readable after it. The default, 0, is no timeout.
+func WithAttemptTimeout(d time.Duration) Option {
+	return durationOption("WithAttemptTimeout", d, func(c *config) *time.Duration { return &c.attemptTimeout })
+}
+
+// WithMaxWait sets the longest wait that a server can ask for; a longer one
+// ends the call at once. The default is a minute. It does not cap the backoff.
+func WithMaxWait(d time.Duration) Option {
+	return durationOption("WithMaxWait", d, func(c *config) *time.Duration { return &c.maxWait })
+}
+
+// WithPatience is for batch work: a call keeps trying for up to d, through open
+// circuits and long hints, whatever the attempt count and the retry budget.
+func WithPatience(d time.Duration) Option {
+	return durationOption("WithPatience", d, func(c *config) *time.Duration { return &c.patience })
+}
+
+// WithRideOut sets how long after the circuit opens requests wait for it to
+// close. Later ones fail at once with [ErrCircuitOpen]. The default is five
+// seconds; 0 is a classic breaker.
+func WithRideOut(d time.Duration) Option {
+	return durationOption("WithRideOut", d, func(c *config) *time.Duration { return &c.rideOut })
+}
+
+func durationOption(name string, d time.Duration, field func(*config) *time.Duration) Option {
+	return callOption(name, need(d >= 0, "a duration that is not negative", d), func(c *config) { *field(c) = min(d, longest) })
+}
+
+// WithBackoff sets the delays between attempts. The default is a [Ladder] of
+// 50 ms, 150 ms, 500 ms, 1.5 s, 4 s and 10 s.
+func WithBackoff(b Backoff) Option {
+	return callOption("WithBackoff", b.check(), func(c *config) { c.backoff, c.ownBackoff = b, true })
+}
+
+// WithBodyLimit sets how many bytes of a request without GetBody are recorded
+// for a retry. A larger request is sent once. The default is 4 MiB.
+func WithBodyLimit(bytes int) Option {
+	return callOption("WithBodyLimit", need(bytes >= 0, "a size that is not negative", bytes), func(c *config) { c.bodyLimit = bytes })
+}
+
+// WithPolicy adds a policy, which runs after the default and those added earlier.
+func WithPolicy(p Policy) Option {
+	return callOption("WithPolicy", need(p != nil, "a function", nil), func(c *config) { c.policies = append(c.policies, p) })
+}
+
+// WithIdempotent declares the requests that safe accepts, such as searches by
+// POST, harmless to send twice. It adds to earlier declarations.
+func WithIdempotent(safe func(*http.Request) bool) Option {
+	return callOption("WithIdempotent", need(safe != nil, "a function", nil), func(c *config) { c.safe = append(c.safe, safe) })
+}
+
+// WithIdempotencyKey gives each POST or PATCH that has no Idempotency-Key a
+// random one, the same in every attempt. Use it only with a server that honours
+// the header: any other will carry out the write twice.
+func WithIdempotencyKey() Option {
+	return callOption("WithIdempotencyKey", nil, func(c *config) { c.addKey = true })
+}
+
+// WithBreaker adjusts when circuits open and how often they probe.
+func WithBreaker(s BreakerSettings) Option {
+	problem := need(s.Interval >= 0 && s.MaxProbeGap >= 0, "durations that are not negative", min(s.Interval, s.MaxProbeGap))
+	return transportOption("WithBreaker", problem, func(c *config) {
+		c.breaker = s
+		c.breaker.MaxProbeGap = min(cmp.Or(s.MaxProbeGap, defaults.breaker.MaxProbeGap), longest)
+		if s.ReadyToTrip == nil {
+			c.breaker.ReadyToTrip = looksDead
+		}
+	})
+}
+
+// A Mechanism is one of the ways in which requests share what they learn.
+type Mechanism uint
+
+// All mechanisms are on by default.
+const (
+	Circuit     Mechanism = 1 << iota // stops calls to a dead origin
+	Ramp                              // brings them back gently
+	RetryBudget                       // keeps retries from feeding an overload
+	Holds                             // pauses calls like one that got a 429
+	QuotaPacing                       // follows quota headers
+	LearnedRate                       // finds a limit from bare 429s
+
+	allMechanisms = 1<<iota - 1
+)
+
+// Without turns mechanisms off, as in Without(Circuit|RetryBudget).
+func Without(m Mechanism) Option {
+	return transportOption("Without", need(m&^allMechanisms == 0, "known mechanisms", m), func(c *config) { c.off |= m })
+}
+
+// WithRateLimit allows each origin, or each account if [WithAccount] is given,
+// limit attempts a second in bursts of up to burst. A request whose turn would
+// come after its deadline fails at once with [ErrLimited].
+func WithRateLimit(limit rate.Limit, burst int) Option {
+	return rateOption("WithRateLimit", limit, burst, false)
+}
+
+// WithSharedRateLimit is [WithRateLimit] for all the processes of a [Fleet]
+// together. While the fleet is out of reach, each keeps to the limit alone.
+func WithSharedRateLimit(limit rate.Limit, burst int) Option {
+	return rateOption("WithSharedRateLimit", limit, burst, true)
+}
+
+func rateOption(name string, limit rate.Limit, burst int, share bool) Option {
+	problem := cmp.Or(need(limit > 0, "a limit above 0", limit), need(burst >= 1 || limit >= rate.Inf, "a burst of at least 1", burst))
+	return transportOption(name, problem, func(c *config) {
+		c.rate, c.burst, c.shareRate = min(limit, rate.Inf), burst, share && limit < rate.Inf
+	})
+}
+
+// WithMaxConcurrent allows each origin, or each account if [WithAccount] is
+// given, n attempts at a time. One lasts until its response body ends or is closed.
+func WithMaxConcurrent(n int) Option {
+	return transportOption("WithMaxConcurrent", need(n >= 1, "at least 1", n), func(c *config) { c.maxConcurrent = n })
+}
+
+// WithHedging sends a second copy of an idempotent request that is slow to be
+// answered, and takes the first good answer. It is off by default.
+func WithHedging(h Hedging) Option {
+	problem := cmp.Or(
+		need(h.After >= 0 && (h.After > 0 || h.Quantile != 0), "After above 0, or a Quantile", h.After),
+		need(h.Quantile >= 0 && h.Quantile < 1, "a Quantile between 0 and 1", h.Quantile))
+	return transportOption("WithHedging", problem, func(c *config) { c.hedging = &h })
+}
+
+// WithAccount names the account of a request, in place of its credential.
+// Declared limits then apply to each account, not to the whole origin.
+func WithAccount(account func(*http.Request) string) Option {
+	return transportOption("WithAccount", need(account != nil, "a function", nil), func(c *config) { c.account = account })
+}
+
+// WithCredentialHeader names a header that tells accounts apart, beside
+// Authorization and the other usual ones. Its value is never logged or stored.
+func WithCredentialHeader(name string) Option {
+	name = http.CanonicalHeaderKey(strings.TrimSpace(name))
+	problem := need(name != "" && !strings.ContainsAny(name, " \t\r\n:"), "a header name", "something else")
+	return transportOption("WithCredentialHeader", problem, func(c *config) { c.credentialHeaders = append(c.credentialHeaders, name) })
+}
+
+// WithRoute names the kind of a request. A 429 slows calls of its own kind only.
+// For an empty name, the default applies: the method and the path, less its IDs.
+func WithRoute(route func(*http.Request) string) Option {
+	return transportOption("WithRoute", need(route != nil, "a function", nil), func(c *config) { c.route = route })
+}
+
+// WithFleet shares holds and circuits with other processes.
+func WithFleet(f Fleet) Option {
+	return transportOption("WithFleet", need(f != nil, "a Fleet", nil), func(c *config) { c.fleet = f })
+}
+
+// WithObserver adds a function that is told of every [Event], with the
+// request's context. It runs on the request's goroutine with no lock held, so
+// it may use the transport, and it must be safe for concurrent use.
+func WithObserver(observe func(context.Context, Event)) Option {
+	return transportOption("WithObserver", need(observe != nil, "a function", nil), func(c *config) { c.observers = append(c.observers, observe) })
+}
+
+// WithLogger logs events: attempts and probes at debug level, giving up and
+// trouble at warning level, and the rest at info.
+func WithLogger(logger *slog.Logger) Option {
+	return transportOption("WithLogger", need(logger != nil, "a logger", nil), func(c *config) { c.observers = append(c.observers, logTo(logger)) })
+}

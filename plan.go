@@ -1,0 +1,127 @@
+package respite
+
+import "time"
+
+// A retry is the pause before another attempt.
+type retry struct {
+	delay  time.Duration
+	reason Reason
+}
+
+// plan decides what follows the last attempt, or the refusal to make one.
+func (c *call) plan(refused *stop) (retry, *stop) {
+	v := &c.last.verdict
+	if refused != nil {
+		if !c.keepsSchedule(refused) {
+			return retry{}, refused
+		}
+		c.skipped++
+		v = &Verdict{Retry: RetryAlways, Reason: refused.reason}
+	}
+	if v.Retry == RetryNever {
+		return retry{}, c.settle()
+	}
+
+	made := c.attempts + c.skipped
+	bound, boundReason := c.bound()
+	room := longest
+	if !bound.IsZero() {
+		room = time.Until(bound)
+	}
+	delay := c.config.delay(made+c.release.earlierAttempts(), v.Wait, room)
+
+	var reason Reason
+	switch {
+	case v.Retry == RetryIfIdempotent && !c.idempotent():
+		return retry{}, &stop{reason: ReasonNotIdempotent}
+	case c.release != nil:
+		reason = ReasonNoWait
+	case !c.config.allows(made + 1):
+		reason = ReasonAttempts
+	case !c.body.replayable(c.req):
+		reason = ReasonBody
+	case v.Wait > c.config.maxWait && !c.config.patient():
+		reason = ReasonHintTooLong
+	case delay >= room:
+		reason = boundReason
+	case refused == nil && !c.withinBudget():
+		reason = ReasonBudget
+	default:
+		return retry{delay, v.Reason}, nil
+	}
+	if refused != nil {
+		return retry{}, refused
+	}
+	return retry{}, &stop{reason: reason, wait: max(delay, c.last.blockedFor)}
+}
+
+// settle stops at an outcome that is not to be retried.
+func (c *call) settle() *stop {
+	if c.last.Err == nil {
+		return settled
+	}
+	if end := interrupted(c.req); end != nil {
+		return end
+	}
+	return &stop{reason: c.last.verdict.Reason}
+}
+
+// keepsSchedule reports whether a call that meets an open circuit goes on with
+// its delays. It does if the user or the server chose them.
+func (c *call) keepsSchedule(refused *stop) bool {
+	return refused.reason == ReasonCircuitOpen && c.attempts > 0 &&
+		(c.config.ownBackoff || c.last.verdict.Wait > 0)
+}
+
+func (c *call) idempotent() bool {
+	if c.release != nil {
+		return c.config.idempotent(c.original) // a key of ours would differ in the job's next run
+	}
+	return c.config.idempotent(c.req)
+}
+
+// withinBudget lets one call at a time retry beyond the budget: alone, it is no storm.
+func (c *call) withinBudget() bool {
+	up := c.last.overBudget
+	if up == nil || c.config.patient() || c.spareSeat != nil {
+		return true
+	}
+	if up.seatTaken.CompareAndSwap(false, true) {
+		c.spareSeat = up
+	}
+	return c.spareSeat != nil
+}
+
+// bound is the time after which no attempt may start, or zero.
+func (c *call) bound() (at time.Time, reason Reason) {
+	at, _ = c.req.Context().Deadline()
+	reason = ReasonDeadline
+	for _, d := range [...]time.Duration{c.config.maxElapsed, c.config.patience} {
+		if end := c.start.Add(d); d > 0 && (at.IsZero() || end.Before(at)) {
+			at, reason = end, ReasonElapsed
+		}
+	}
+	return at, reason
+}
+
+// delay is the backoff or the hint, whichever is longer. The hint's jitter
+// shrinks to fit the room, so that it never costs an attempt.
+func (s *settings) delay(attempt int, hint, room time.Duration) time.Duration {
+	if s.backoff.jitter != NoJitter {
+		hint += Spread(min(hint, room-hint) / 2)
+	}
+	return max(s.backoff.Delay(attempt), hint)
+}
+
+// pause frees the last attempt's connection and waits out the delay.
+func (c *call) pause(next retry) *stop {
+	until := time.Now().Add(next.delay)
+	c.emit(Event{Kind: EventRetry, Attempt: c.attempts, Status: c.last.status(), Err: c.last.Err, Reason: next.reason, Duration: next.delay})
+	if resp := c.last.Response; resp != nil && !shelve(resp) {
+		c.last.Response = nil
+	}
+	if !c.body.rewind(c.req) {
+		return &stop{reason: ReasonBody}
+	}
+	return sleep(c.req, until, nil)
+}

@@ -11,6 +11,8 @@ require (
 	github.com/stretchr/testify v1.12.1
 )
 
+require golang.org/x/time v0.16.0 // indirect
+
 require (
 	github.com/aws/smithy-go v1.32.0 // indirect
 	github.com/bits-and-blooms/bitset v1.24.4 // indirect

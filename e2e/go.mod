@@ -1,0 +1,7 @@
+module github.com/respite/respite/e2e
+
+go 1.26.0
+
+require github.com/respite/respite v0.0.0-00010101000000-000000000000
+
+replace github.com/respite/respite => ..

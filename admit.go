@@ -29,9 +29,8 @@ type admission struct {
 	plea   plea
 
 	giveUp   time.Time // zero for never
-	patient  bool
-	released bool // under NoWait
-	hasToken bool // from the fleet's rate limit
+	released bool      // under NoWait
+	hasToken bool      // from the fleet's rate limit
 
 	waiter *line.Waiter // nil until it has to wait
 	gates  [line.Depth]gate
@@ -89,14 +88,14 @@ func (c *call) queue(a *admission) (waited Event, end *stop) {
 func (c *call) newAdmission() admission {
 	c.target.identify(c.config, c.req)
 	now := time.Now()
-	a := admission{target: c.target, plea: plea{since: now, maxWait: c.config.maxWait, rideOut: c.config.rideOut}, patient: c.config.patient()}
+	a := admission{target: c.target, plea: plea{since: now, maxWait: c.config.maxWait, rideOut: c.config.rideOut, patient: c.config.patient()}}
 	var reason Reason
 	if a.giveUp, reason = c.bound(); !a.giveUp.IsZero() && reason == ReasonDeadline {
 		// A request sent at its last moment would only time out, perhaps half done.
 		a.giveUp = a.giveUp.Add(-min(a.giveUp.Sub(now)/20, time.Second))
 	}
 	if c.release != nil {
-		a.released, a.patient, a.plea.rideOut = true, false, 0
+		a.released, a.plea.patient, a.plea.rideOut = true, false, 0
 		a.giveUp = sooner(a.giveUp, now.Add(briefWait))
 	}
 	return a
@@ -132,14 +131,14 @@ func (s *shared) rule(a *admission, t *ticket) (r ruling) {
 		if g != nil {
 			o = g.opening(now, a.plea)
 		}
-		shut, behind := o.at.After(now), g != nil && o.line.Blocks(a.waiter)
+		shut, behind := o.at.After(now), o.line != nil && o.line.Blocks(a.waiter)
 		if !shut && !behind {
 			if !standing && a.waiter != nil {
 				a.waiter.Pass(depth, o.line)
 			}
 			continue
 		}
-		if a.patient {
+		if a.plea.patient {
 			o.lastCall = time.Time{}
 		}
 		if due, hopeless := a.foresee(now, o, newcomer); hopeless {

@@ -44,8 +44,8 @@ const (
 // looksDead tells dead from sick: the sicker an upstream has been, the longer a run it takes.
 func looksDead(c gobreaker.Counts) bool {
 	earlier := float64(c.TotalFailures - c.ConsecutiveFailures)
-	failureRate := (earlier + 1) / (earlier + float64(c.TotalSuccesses) + 4) // a quarter, until more is known
-	run := math.Log(falseTrip) / math.Log(failureRate)
+	successRate := (float64(c.TotalSuccesses) + 7) / (earlier + float64(c.TotalSuccesses) + 8) // 7 in 8, until more is known
+	run := math.Log(falseTrip) / math.Log(1-successRate*successRate)                           // squared, since failures come in clumps
 	return float64(c.ConsecutiveFailures) >= min(max(run, minRun), maxRun)
 }
 

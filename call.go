@@ -23,6 +23,7 @@ type call struct {
 
 	attempts   int    // made
 	skipped    int    // because the circuit was open
+	ramped     int    // attempts that a recovery ramp let through
 	ticket     ticket // of the attempt under way
 	last       attempt
 	lastStatus int
@@ -65,6 +66,9 @@ func (c *call) prepare() error {
 // try makes one attempt, which becomes the call's last.
 func (c *call) try() {
 	a := &c.last
+	if c.ticket.ramped {
+		c.ramped++
+	}
 	if c.ticket.probing != nil {
 		c.transport.shared.announce(Notice{Kind: NoticeProbe, Origin: c.ticket.probing.origin})
 		c.emit(Event{Kind: EventProbe, Attempt: c.attempts, Reason: ReasonCircuitOpen})

@@ -14,7 +14,8 @@ import (
 type Fleet interface {
 	// Join is called once, by [New]. From then on the fleet passes other
 	// transports' notices to hear, in order, and its own trouble to failed.
-	Join(hear func(Notice), failed func(error))
+	// An error fails New: it is for misuse, not for a store that is down.
+	Join(hear func(Notice), failed func(error)) error
 	// Announce sends a notice to the others. It must not block.
 	Announce(Notice)
 	// Take claims one attempt of a [WithSharedRateLimit], or says how long until

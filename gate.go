@@ -22,14 +22,15 @@ type plea struct {
 	route            uint64
 	since            time.Time // when it first asked
 	maxWait, rideOut time.Duration
+	patient          bool
 	backlog          bool // others are queued at its gates
 }
 
 // An opening is a gate's answer to a plea.
 type opening struct {
 	reason Reason
-	line   *line.Line
-	at     time.Time // when the first in line should look again; open if not after now
+	line   *line.Line // nil if the request need not queue
+	at     time.Time  // when the first in line should look again; open if not after now
 
 	notBefore time.Time     // the soonest that waiting can end
 	gap       time.Duration // what each waiter ahead adds to that
@@ -50,6 +51,7 @@ type ticket struct {
 	overdrawn bool      // it tests a quota that should be spent
 	slot      *limit    // counts it as running
 	probing   *upstream // waits to hear from it
+	ramped    bool
 }
 
 // A station is the part that all gates have in common.

@@ -151,7 +151,7 @@ func (c *call) admitHedge() (ok bool) {
 		u, _ := a.gates[atUpstream].(*upstream)
 		route, _ := a.gates[atLane].(*lane)
 		failing := u != nil && (u.circuit.open() || u.budget.Spent() || now.Sub(u.until) < calm)
-		throttling := route != nil && (route.rate.On() || now.Sub(route.refusedAt) < calm)
+		throttling := route != nil && (route.pacer.rate.On() || now.Sub(route.refusedAt) < calm)
 		if ok = !failing && !throttling && l.debt < callsPerHedge*hedgeBurst; ok {
 			l.debt += callsPerHedge
 		}
@@ -159,7 +159,7 @@ func (c *call) admitHedge() (ok bool) {
 	if !ok {
 		return false
 	}
-	a.giveUp, a.patient = a.plea.since, false
+	a.giveUp, a.plea.patient = a.plea.since, false
 	_, end := c.queue(&a)
 	return end == nil
 }

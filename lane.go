@@ -6,14 +6,6 @@ import (
 	"github.com/respite/respite/internal/pace"
 )
 
-// throttleTemper doubts a few 429s at first, since some are strays. Once the
-// limit is confirmed, two close together are enough, which wastes fewer.
-var throttleTemper = pace.Temper{
-	Searching: pace.Doubt{Noise: 0.1, Alarm: 2.5},
-	Confirmed: pace.Doubt{Noise: 0.02, Alarm: 1.5},
-	MaxCruise: time.Minute,
-}
-
 const (
 	// maxHold bounds how long a hint is remembered. Its own request gets it whole.
 	maxHold = 24 * time.Hour
@@ -32,7 +24,8 @@ type lane struct {
 	heldSince uint64    // on shared.clock
 	probeAt   time.Time // when one call may test a long hold
 
-	rate         pace.Rate
+	pacer        *pacer
+	paceIsOwn    bool      // its limit has proved not to be another route's
 	refusedSince time.Time // zero after a success
 	refusedAt    time.Time // the latest
 
@@ -46,7 +39,7 @@ func (s *shared) laneOf(o origin, route uint64, troubleAt time.Time) *lane {
 	k := key{o.hash(), route, kindLane}
 	l := find[*lane](s, k)
 	if l == nil && !troubleAt.IsZero() {
-		l = &lane{station: station{key: k, origin: o.String(), until: troubleAt}, config: s.config, rate: pace.Rate{Temper: &throttleTemper}}
+		l = &lane{station: station{key: k, origin: o.String(), until: troubleAt}, config: s.config, pacer: newPacer()}
 		s.add(k, l)
 	}
 	if l != nil {
@@ -68,10 +61,11 @@ func (l *lane) pausedUntil() time.Time {
 
 func (l *lane) opening(now time.Time, p plea) opening {
 	held := l.heldUntil.After(now)
-	if !held && l.line.Len() == 0 && l.rate.Stale(now) {
-		l.rate.Stop()
+	if !held && l.line.Len() == 0 && l.pacer.rate.Stale(now) {
+		l.pacer = newPacer()
 	}
-	o := opening{reason: ReasonLearnedRate, line: &l.line, at: l.rate.Next(), notBefore: l.rate.Next(), gap: l.rate.Gap(), guess: !l.rate.Confirmed()}
+	rate := &l.pacer.rate
+	o := opening{reason: ReasonLearnedRate, line: &l.line, at: rate.Next(), notBefore: rate.Next(), gap: rate.Gap(), guess: !rate.Confirmed()}
 	if o.guess {
 		o.notBefore = time.Time{} // the next success may bring it forward
 	}
@@ -82,7 +76,7 @@ func (l *lane) opening(now time.Time, p plea) opening {
 	case held:
 		o.reason, o.at = ReasonHold, sooner(l.heldUntil, l.probeAt)
 		o.waitFor(now, l.heldUntil, p)
-	case l.quota != nil && !l.rate.On():
+	case l.quota != nil && !rate.On():
 		o.reason = ReasonQuota // the only thing that the line can be waiting for
 	}
 	return o
@@ -99,7 +93,7 @@ func (l *lane) pass(now time.Time, _ plea, t ticket) ticket {
 	if l.heldUntil.After(now) {
 		l.probeAt = now.Add(pace.Recheck)
 	} else {
-		l.rate.Send(now)
+		l.pacer.rate.Send(now)
 	}
 	t.lane = l
 	return t
@@ -112,16 +106,13 @@ func (l *lane) record(r *report) (news Notice) {
 	switch r.Health {
 	case Alive:
 		l.refusedSince = time.Time{}
-		l.rate.Deliver(r.sent)
+		l.pacer.rate.Deliver(r.sent)
 		if fresh && l.heldUntil.After(r.now) {
 			l.hold(r.now, 0, r.arrived)
 			return Notice{Kind: NoticeHold, Origin: l.origin, Route: l.key.id}
 		}
 	case Throttling:
 		l.refusedSince, l.refusedAt = sooner(l.refusedSince, r.now), r.now
-		if l.config.uses(LearnedRate) && !r.Quota.spent() {
-			l.rate.Refuse(r.now, r.sent)
-		}
 		wait := min(r.Wait, maxHold)
 		if wait > 0 && l.config.uses(Holds) && (fresh || r.now.Add(wait).After(l.heldUntil)) {
 			l.hold(r.now, wait, r.arrived)
@@ -141,6 +132,6 @@ func (l *lane) hold(now time.Time, wait time.Duration, tick uint64) {
 // paceAfterHold keeps the waiters from leaving together.
 func (l *lane) paceAfterHold(now time.Time) {
 	if l.config.uses(LearnedRate) {
-		l.rate.Start(now)
+		l.pacer.rate.Start(now)
 	}
 }

@@ -28,7 +28,11 @@ func (c *call) plan(refused *stop) (retry, *stop) {
 	if !bound.IsZero() {
 		room = time.Until(bound)
 	}
-	delay := c.config.delay(made+c.release.earlierAttempts(), v.Wait, room)
+	step := made + c.release.earlierAttempts()
+	if !c.config.ownBackoff {
+		step -= c.ramped // the ramp spaces those out already
+	}
+	delay := c.config.delay(step, v.Wait, room)
 
 	var reason Reason
 	switch {

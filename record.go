@@ -46,6 +46,9 @@ func (s *shared) learn(t *target, tk *ticket, a *attempt, released bool) (news [
 
 	l := s.laneOf(t.origin, r.route, learnAt)
 	if l != nil {
+		if r.Health == Throttling && !r.Quota.spent() && s.config.uses(LearnedRate) {
+			s.learnRate(l, t.account, &r)
+		}
 		news[0] = l.record(&r)
 		s.followQuota(l, t.account, &r)
 		l.line.WakeFirst()

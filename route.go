@@ -11,12 +11,15 @@ const (
 	// maxNames is how many different words are taken at face value at one place
 	// in a path. With more, the place must hold slugs, and new words count as IDs.
 	maxNames = 12
+	// slugBurst is the time within which so many words show that they were all slugs.
+	slugBurst = time.Second
 )
 
 // A fork is the words seen after one path prefix, among throttled requests.
 type fork struct {
-	names []uint64
-	until time.Time
+	names       []uint64
+	full        bool
+	born, until time.Time
 }
 
 func (f *fork) Until() time.Time { return f.until }
@@ -53,7 +56,7 @@ func (s *shared) isSlug(k key, name uint64, learnAt time.Time) bool {
 	learn := !learnAt.IsZero()
 	if f == nil {
 		if learn {
-			s.add(k, &fork{names: []uint64{name}, until: learnAt})
+			s.add(k, &fork{names: []uint64{name}, born: learnAt, until: learnAt})
 		}
 		return false
 	}
@@ -63,11 +66,12 @@ func (s *shared) isSlug(k key, name uint64, learnAt time.Time) bool {
 	if slices.Contains(f.names, name) {
 		return false
 	}
-	if len(f.names) == maxNames {
-		return true
+	if f.full || !learn {
+		return f.full
 	}
-	if learn {
-		f.names = append(f.names, name)
+	f.names = append(f.names, name)
+	if f.full = len(f.names) >= maxNames; f.full && learnAt.Sub(f.born) < slugBurst {
+		f.names = nil
 	}
-	return false
+	return f.names == nil
 }

@@ -42,6 +42,7 @@ const (
 	kindLimit
 	kindLane
 	kindPool
+	kindPacer
 	kindFork
 	kindLatency
 )
@@ -49,9 +50,6 @@ const (
 func (s *shared) init(c *config) {
 	s.config = c
 	s.records = table.New[key, table.Value](maxRecords, func(k key) { s.count(k, -1) })
-	if c.fleet != nil {
-		c.fleet.Join(s.hear, s.fleetFailed)
-	}
 }
 
 func (s *shared) count(k key, delta int32) {

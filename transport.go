@@ -2,6 +2,7 @@ package respite
 
 import (
 	"errors"
+	"fmt"
 	"net/http"
 )
 
@@ -25,6 +26,11 @@ func New(base http.RoundTripper, opts ...Option) (*Transport, error) {
 		return nil, err
 	}
 	t.shared.init(&t.config)
+	if fleet := t.config.fleet; fleet != nil {
+		if err := fleet.Join(t.shared.hear, t.shared.fleetFailed); err != nil {
+			return nil, fmt.Errorf("respite: WithFleet: %w", err)
+		}
+	}
 	return t, nil
 }
 

@@ -12,11 +12,17 @@ import (
 // rampTemper expects an upstream that has just come back to fail a good share
 // of calls at any rate.
 var rampTemper = pace.Temper{
-	Searching: pace.Doubt{Noise: 0.25, Alarm: 4},
-	Confirmed: pace.Doubt{Noise: 0.25, Alarm: 4},
-	MaxNoise:  0.8,
+	Start:     25,
+	Step:      1.7,
+	EaseIn:    3 * time.Second,
+	Searching: pace.Doubt{Margin: 0.2, Alarm: 4},
+	Confirmed: pace.Doubt{Margin: 0.2, Alarm: 4},
 	MaxCruise: 5 * time.Second,
 }
+
+// maxRampWait is the wait beyond which a ramp is no longer clearing an outage's
+// backlog, but hiding an overload in a queue.
+const maxRampWait = 5 * time.Second
 
 // An upstream is the gate for an origin that has failed lately: its circuit,
 // the ramp that follows an outage, and its retry budget.
@@ -26,6 +32,8 @@ type upstream struct {
 	circuit   circuit
 	strangers line.Line // requests of routes that have not failed, waiting to probe
 	ramp      pace.Rate
+	backlog   int       // of the outage, still to leave
+	outrunAt  time.Time // when new calls stopped queueing for the ramp; zero if they have not
 	budget    pace.Budget
 	seatTaken atomic.Bool // by the one call that may retry beyond the budget
 }
@@ -60,6 +68,9 @@ func (u *upstream) Until() time.Time {
 
 func (u *upstream) opening(now time.Time, p plea) opening {
 	if !u.circuit.open() {
+		if u.skipsRamp(p) {
+			return opening{}
+		}
 		return opening{reason: ReasonRamp, line: &u.line, at: u.ramp.Next(), gap: u.ramp.Gap(), guess: true}
 	}
 	o := u.circuit.opening(now, p)
@@ -74,12 +85,22 @@ func (u *upstream) pass(now time.Time, p plea, t ticket) ticket {
 	case u.circuit.open():
 		u.circuit.startProbe(now, t.number, p.route)
 		t.probing = u
-	case p.backlog || u.strangers.Len() > 0:
-		u.ramp.Send(now)
-	default:
+	case !p.backlog && u.strangers.Len() == 0:
 		u.ramp.Stop()
+		u.outrunAt = time.Time{}
+	case !u.skipsRamp(p):
+		u.ramp.Send(now)
+		u.backlog, t.ramped = u.backlog-1, u.ramp.On()
+		if u.outrunAt.IsZero() && !p.patient && u.backlog < 0 && u.ramp.Measured() && now.Sub(later(p.since, u.circuit.closedAt)) > maxRampWait {
+			u.outrunAt = now
+		}
 	}
 	return t
+}
+
+// skipsRamp leaves an overload to the retry budget, while the queue drains.
+func (u *upstream) skipsRamp(p plea) bool {
+	return !u.outrunAt.IsZero() && !p.patient && p.since.After(u.outrunAt)
 }
 
 // record returns the change to the circuit, and a notice for the fleet, if any.
@@ -93,16 +114,17 @@ func (u *upstream) record(r *report) (change EventKind, news Notice) {
 		u.close(r.now, r.arrived)
 		return EventCircuitClosed, Notice{Kind: NoticeClosed, Origin: u.origin}
 	}
+	steering := u.ramp.On() && u.outrunAt.IsZero()
 	switch {
 	case wasOpen:
 	case failed:
-		u.budget.Fail()
-		if u.ramp.On() {
+		if u.budget.Fail(); steering {
 			u.ramp.Refuse(r.now, r.sent)
 		}
 	case r.Health == Alive:
-		u.budget.Succeed()
-		u.ramp.Deliver(r.sent)
+		if u.budget.Succeed(); steering {
+			u.ramp.Deliver(r.sent)
+		}
 	}
 	if !u.config.uses(Circuit) {
 		return "", news
@@ -119,7 +141,7 @@ func (u *upstream) record(r *report) (change EventKind, news Notice) {
 // close lets the waiters back, as a ramp.
 func (u *upstream) close(now time.Time, tick uint64) {
 	u.circuit = circuit{config: u.config, changed: tick, closedAt: now}
-	u.budget, u.until = pace.Budget{}, now
+	u.budget, u.until, u.backlog, u.outrunAt = pace.Budget{}, now, u.line.Len(), time.Time{}
 	if u.ramp.Stop(); u.config.uses(Ramp) {
 		u.ramp.Start(now)
 	}

@@ -8,22 +8,23 @@ import (
 )
 
 const (
-	startRate = 10.0 // calls a second, while nothing is known
-	floorRate = 0.2  // so that even a closed door is tried every five seconds
-
-	// climbStep is what one success adds to the rate. That doubles it every half
-	// second, but only as fast as successes come back.
-	climbStep = 1.4
-	// easeIn is the seconds of traffic over which a climb from a known capacity
-	// reaches full steps, so that it overshoots by little.
-	easeIn = 3.0
+	floorRate = 0.2 // so that even a closed door is tried every five seconds
 
 	headroom  = 0.97 // share of the measured capacity to cruise at
 	deepest   = 0.5  // share of the rate that one cut always leaves
 	agreement = 0.15 // two measures this close confirm each other
 
 	firstCruise  = time.Second
-	cruiseGrowth = 5 // each confirmation multiplies the cruise by this
+	cruiseGrowth = 10 // each confirmation multiplies the cruise by this
+
+	// The share of calls that fail by chance, at any rate, is estimated from the
+	// latest chanceMemory calls, less a few flukes.
+	chanceMemory, flukes = 1000, 2
+	maxChance            = 0.7
+	// chanceAlarm times that share raises the alarm, since chance comes in clumps.
+	chanceAlarm = 20
+	// maxSetbacks is how many cruises in a row can fail before chance is blamed.
+	maxSetbacks = 2
 
 	// timerSlack is how much of a late wake-up is made good, so that coarse
 	// timers do not cap the rate.
@@ -32,16 +33,22 @@ const (
 	memory = 10 * time.Second
 )
 
-// A Doubt is how many refusals it takes to blame the rate: Alarm more than a
-// share of Noise would explain.
-type Doubt struct{ Noise, Alarm float64 }
+// A Doubt is how many refusals it takes to blame the rate: Alarm more than
+// chance, and a further share of Margin, would explain.
+type Doubt struct{ Margin, Alarm float64 }
 
 // A Temper fits a [Rate] to one kind of refusal.
 type Temper struct {
+	Start float64 // calls a second, while nothing is known
+	// Step is what one success adds to the rate. At 1.4 that doubles it every
+	// half second, but only as fast as successes come back.
+	Step float64
+	// EaseIn is how long a climb from a known capacity takes to reach full steps,
+	// so that it overshoots by little.
+	EaseIn time.Duration
+
 	Searching, Confirmed Doubt // before and after the capacity is confirmed
-	// MaxNoise is how far Noise may rise when slowing down does not help.
-	MaxNoise  float64
-	MaxCruise time.Duration
+	MaxCruise            time.Duration
 }
 
 // A Rate finds how fast an upstream accepts calls. It climbs until refusals
@@ -56,18 +63,19 @@ type Rate struct {
 	capacity  float64 // as measured at the last cut; 0 if unknown
 	cruise    time.Duration
 	confirmed bool
+	setbacks  int // cruises cut short in a row
 
-	cycle      tally   // since the last cut
-	run        tally   // since excess was last zero
-	excess     float64 // refusals beyond noise
-	extraNoise float64
+	cycle   tally   // since the last cut
+	run     tally   // since excess was last zero
+	excess  float64 // refusals beyond chance and the margin
+	ambient tally   // calls whose fate the rate does not explain
 }
 
-// A tally counts deliveries since a refusal. The upstream had nothing saved up
-// at that moment, so no burst allowance inflates the result.
+// A tally counts outcomes since a refusal. The upstream had nothing saved up at
+// that moment, so no burst allowance inflates the result.
 type tally struct {
-	since     time.Time
-	delivered float64
+	since              time.Time
+	delivered, refused float64
 }
 
 func (t tally) perSecond(now time.Time, atLeast time.Duration) float64 {
@@ -80,12 +88,18 @@ func (r *Rate) On() bool { return r.perSecond > 0 }
 // Start begins pacing from a slow rate, unless it is on already.
 func (r *Rate) Start(now time.Time) {
 	if !r.On() {
-		*r = Rate{Temper: r.Temper, perSecond: startRate, cycle: tally{since: now}}
+		*r = Rate{Temper: r.Temper, perSecond: r.Temper.Start, cycle: tally{since: now}, ambient: r.ambient}
 	}
 }
 
 // Stop ends pacing and forgets what was learned.
 func (r *Rate) Stop() { *r = Rate{Temper: r.Temper} }
+
+// Search forgets the capacity, and climbs from the present rate.
+func (r *Rate) Search() { r.capacity, r.cruise, r.confirmed = 0, 0, false }
+
+// Measured reports whether the rate has met the upstream's capacity.
+func (r *Rate) Measured() bool { return r.capacity > 0 }
 
 // Stale reports whether refusals stopped so long before now that the rate means nothing.
 func (r *Rate) Stale(now time.Time) bool {
@@ -128,11 +142,13 @@ func (r *Rate) Deliver(sent time.Time) {
 	}
 	r.cycle.delivered++
 	r.run.delivered++
-	r.excess = max(r.excess-r.doubt().Noise-r.extraNoise, 0)
+	if r.excess = max(r.excess-r.doubt().Margin, 0); r.excess == 0 && !r.Measured() {
+		r.blameChance() // near the capacity, a mild overload would pass for chance
+	}
 	if climbed := r.climbed(); r.On() && climbed > 0 {
-		step := min(climbStep, r.perSecond)
+		step := min(r.Temper.Step, r.perSecond)
 		if r.capacity > 0 {
-			step *= min(climbed/(easeIn*max(r.capacity, startRate)), 1)
+			step *= min(climbed/(r.Temper.EaseIn.Seconds()*max(r.capacity, r.Temper.Start)), 1)
 		}
 		r.perSecond = min(r.perSecond+step, float64(time.Second))
 	}
@@ -146,8 +162,10 @@ func (r *Rate) Refuse(now, sent time.Time) {
 	if r.excess == 0 {
 		r.run = tally{since: now}
 	}
+	r.cycle.refused++
+	r.run.refused++
 	doubt := r.doubt()
-	if r.excess += 1 - doubt.Noise - r.extraNoise; r.excess < doubt.Alarm {
+	if r.excess += 1 - doubt.Margin; r.excess < doubt.Alarm {
 		return
 	}
 	if r.On() {
@@ -164,12 +182,13 @@ func (r *Rate) cut(now time.Time) {
 	// Both tallies understate: the cycle if the upstream sat idle for part of it,
 	// the run because it is short.
 	measured := max(r.cycle.perSecond(now, r.Gap()), r.run.perSecond(now, 100*time.Millisecond+4*r.Gap()))
-	if r.climbed() > 0 {
-		measured = max(measured, r.capacity) // the cruise went well
-	} else if r.capacity > 0 && r.cycle.delivered > 0 {
-		r.extraNoise += max(r.Temper.MaxNoise-r.doubt().Noise-r.extraNoise, 0) / 3
+	if r.climbed() > 0 { // the cruise was seen through, so what it delivered counts too
+		share := r.cycle.delivered / (r.cycle.delivered + r.cycle.refused - r.run.refused)
+		measured, r.setbacks = max(measured, r.capacity*min(share, 1-r.chance())), 0
+	} else if r.setbacks++; r.setbacks > maxSetbacks && r.run.delivered > 0 {
+		r.blameChance() // slowing down is not helping
 	}
-	measured = min(measured, r.perSecond)
+	measured = min(measured/(1-r.chance()), r.perSecond)
 
 	switch r.confirmed = math.Abs(measured-r.capacity) < agreement*r.capacity; {
 	case r.cycle.delivered == 0: // a closed door says nothing of its width
@@ -179,7 +198,7 @@ func (r *Rate) cut(now time.Time) {
 	default:
 		r.cruiseAt(measured, firstCruise)
 	}
-	r.cycle, r.excess, r.lastSent = tally{since: now}, 0, now
+	r.cycle, r.run, r.excess, r.lastSent = tally{since: now}, tally{}, 0, now
 }
 
 func (r *Rate) cruiseAt(capacity float64, d time.Duration) {
@@ -192,9 +211,24 @@ func (r *Rate) climbed() float64 { return r.cycle.delivered - r.capacity*r.cruis
 // predatesCut reports whether a call's fate was decided by an earlier rate.
 func (r *Rate) predatesCut(sent time.Time) bool { return r.On() && sent.Before(r.cycle.since) }
 
+// blameChance ends the run, and takes its refusals for ones that come at any rate.
+func (r *Rate) blameChance() {
+	fade := min(chanceMemory/(r.ambient.delivered+r.ambient.refused+1), 1)
+	r.ambient.delivered = r.ambient.delivered*fade + r.run.delivered
+	r.ambient.refused = r.ambient.refused*fade + r.run.refused
+	r.run = tally{}
+}
+
+// chance is the share of calls that fail at any rate.
+func (r *Rate) chance() float64 {
+	return min(max(r.ambient.refused-flukes, 0)/(r.ambient.refused+r.ambient.delivered+1), maxChance)
+}
+
+// doubt grows with chance, and includes it in the margin.
 func (r *Rate) doubt() Doubt {
+	d, chance := r.Temper.Searching, r.chance()
 	if r.confirmed {
-		return r.Temper.Confirmed
+		d = r.Temper.Confirmed
 	}
-	return r.Temper.Searching
+	return Doubt{Margin: chance + d.Margin*(1-chance), Alarm: d.Alarm + chanceAlarm*chance}
 }

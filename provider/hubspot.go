@@ -1,0 +1,78 @@
+package provider
+
+import (
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/respite/respite"
+)
+
+// HubSpot is the preset for HubSpot's APIs. CRM searches and batch reads are
+// reads. It follows the ten-second quota, returns at once when the daily one is
+// spent, and waits out a 423 or 477. A hold covers all of an account's searches,
+// or all of its other calls.
+func HubSpot() respite.Option {
+	return respite.Combine(
+		respite.WithIdempotent(hubSpotReads.posted),
+		respite.WithRoute(hubSpotRoute),
+		respite.WithPolicy(hubSpotQuota),
+		onErrorStatus(hubSpotRefusal),
+	)
+}
+
+// Numbered versions come before the API's name, and dated ones after it.
+var hubSpotReads = endpoints{paths: []string{
+	"/crm/v[0-9]/objects/*/search", "/crm/objects/20*/*/search",
+	"/crm/v[0-9]/objects/*/batch/read", "/crm/objects/20*/*/batch/read",
+	"/crm/v[0-9]/associations/*/*/batch/read", "/crm/associations/20*/*/*/batch/read",
+}}
+
+func hubSpotRoute(req *http.Request) string {
+	if req.Method == http.MethodPost && strings.HasSuffix(strings.TrimSuffix(req.URL.Path, "/"), "/search") {
+		return "search"
+	}
+	return "api"
+}
+
+const statusMigrating = 477
+
+// hubSpotRefusal waits as long after a 429 as HubSpot's own Node client does.
+func hubSpotRefusal(o respite.Outcome, v respite.Verdict) respite.Verdict {
+	switch o.Response.StatusCode {
+	case http.StatusTooManyRequests:
+		switch body := readError(o); {
+		case body.says("policyName", "DAILY"), body.says("message", "daily limit"):
+			return dailyQuota(v)
+		case body.says("policyName", "TEN_SECONDLY"):
+			return throttled(v, v.Reason, 10*time.Second)
+		}
+		return throttled(v, v.Reason, time.Second)
+	case http.StatusLocked:
+		v.Wait, _ = respite.ParseRetryAfter(o.Response.Header)
+		return throttled(v, "locked", 2*time.Second)
+	case statusMigrating:
+		v.Wait, _ = respite.ParseRetryAfter(o.Response.Header)
+		return throttled(v, "migrating", longWait)
+	}
+	return v
+}
+
+// hubSpotQuota reads a rolling window, which has no reset. A call leaves it every
+// interval/max on average, so that is when one may try.
+func hubSpotQuota(o respite.Outcome, v respite.Verdict) respite.Verdict {
+	if o.Response == nil {
+		return v
+	}
+	h := o.Response.Header
+	remaining, known := count(h.Get("X-Hubspot-Ratelimit-Remaining"))
+	if !known {
+		return v
+	}
+	limit, _ := count(h.Get("X-Hubspot-Ratelimit-Max"))
+	v.Quota = respite.Quota{Known: true, Remaining: remaining, Limit: limit}
+	if interval, ok := count(h.Get("X-Hubspot-Ratelimit-Interval-Milliseconds")); ok && limit > 0 {
+		v.Quota.Reset = min(time.Duration(interval)*time.Millisecond/time.Duration(limit), time.Minute)
+	}
+	return v
+}

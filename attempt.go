@@ -41,19 +41,17 @@ func (a *attempt) send(ctx context.Context, base http.RoundTripper, timeout time
 			}
 		}()
 	}
-	var trace *connTrace
-	if a.traced {
-		ctx, trace = traceConn(ctx)
-	}
 	req := a.Request
-	if timeout > 0 || a.traced || a.body.ReadCloser != nil {
-		req = req.WithContext(ctx)
+	var traced *tracedRequest
+	if a.traced || timeout > 0 || a.body.ReadCloser != nil {
+		traced = trace(ctx, req)
+		req, a.traced = &traced.Request, true
 		a.body.attach(req)
 	}
 
 	resp, err := base.RoundTrip(req)
-	if trace != nil {
-		a.reach = reach(trace.reach.Load())
+	if traced != nil {
+		a.reach = reach(traced.reach.Load())
 	}
 	if err == nil && resp == nil {
 		err = fmt.Errorf("base transport %T returned neither a response nor an error", base)
@@ -123,18 +121,20 @@ func (a *attempt) dropResponse() {
 	}
 }
 
-// A connTrace learns whether a request got a connection. Nothing else can tell
-// a reset in the TLS handshake from one after the request was written.
-type connTrace struct {
+// A tracedRequest is a copy that learns whether it got a connection. Nothing else
+// can tell a reset in the TLS handshake from one after the request was written.
+type tracedRequest struct {
+	http.Request
 	hooks httptrace.ClientTrace
 	reach atomic.Uint32
 }
 
-func traceConn(ctx context.Context) (context.Context, *connTrace) {
-	t := new(connTrace)
+func trace(ctx context.Context, req *http.Request) *tracedRequest {
+	t := new(tracedRequest)
 	t.hooks.GetConn = func(string) { t.reach.CompareAndSwap(uint32(reachUnknown), uint32(reachConnecting)) }
 	t.hooks.GotConn = func(httptrace.GotConnInfo) { t.reach.Store(uint32(reachConnected)) }
-	return httptrace.WithClientTrace(ctx, &t.hooks), t
+	t.Request = *req.WithContext(httptrace.WithClientTrace(ctx, &t.hooks))
+	return t
 }
 
 // lengthIsRight checks a body that is in memory, and so was not watched.

@@ -78,9 +78,11 @@ func (c *call) try() {
 		a.Err, a.verdict = err, faultVerdicts[faultBody]
 		return
 	}
+	if c.attempts > 0 {
+		*a = attempt{}
+	}
 	// Tracing allocates, which the first try of a GET must not.
-	*a = attempt{body: body, traced: c.attempts > 0 || c.req.Method != http.MethodGet && c.req.Method != ""}
-	a.Request = c.req
+	a.Request, a.body, a.traced = c.req, body, c.attempts > 0 || c.req.Method != http.MethodGet && c.req.Method != ""
 	c.attempts++
 	if c.config.hedging != nil && c.race() {
 		return

@@ -60,20 +60,16 @@ const (
 
 // judgeResponse is the default policy for an answer. Paced says that the call's
 // quota is being followed, so that all of it is wanted.
-func judgeResponse(resp *http.Response, paced bool) Verdict {
+func (v *Verdict) judgeResponse(resp *http.Response, paced bool) {
 	status := resp.StatusCode
 	if status < http.StatusBadRequest {
-		return Verdict{Quota: readQuota(resp.Header, paced)}
+		v.Quota.read(resp.Header, paced)
+		return
 	}
-	quota := readQuota(resp.Header, true)
-	wait, stated := retryAfter(resp.Header)
-	if wait <= 0 && quota.spent() {
-		wait = quota.Reset
-	}
-	v := Verdict{Wait: wait, Quota: quota}
+	stated := v.readHints(resp.Header)
 	switch {
 	case status == http.StatusTooManyRequests,
-		status == http.StatusForbidden && (stated || quota.spent()):
+		status == http.StatusForbidden && (stated || v.Quota.spent()):
 		v.Retry, v.Health, v.Reason = RetryAlways, Throttling, "throttled"
 	case status == http.StatusServiceUnavailable && stated:
 		v.Retry, v.Health, v.Reason = RetryAlways, Failing, "unavailable"
@@ -89,7 +85,6 @@ func judgeResponse(resp *http.Response, paced bool) Verdict {
 	default:
 		v.Wait = 0
 	}
-	return v
 }
 
 // faultVerdicts is the default policy for an error.
@@ -108,7 +103,7 @@ func (s *settings) judge(a *attempt, paced bool) {
 	if a.Err != nil {
 		a.verdict = faultVerdicts[a.fault]
 	} else {
-		a.verdict = judgeResponse(a.Response, paced)
+		a.verdict.judgeResponse(a.Response, paced)
 	}
 	for _, revise := range s.policies {
 		a.verdict = revise(a.Outcome, a.verdict)

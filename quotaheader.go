@@ -20,10 +20,10 @@ type Quota struct {
 	Name      string        // tells apart the quotas of one account
 }
 
-func (q Quota) spent() bool { return q.Known && q.Remaining <= 0 }
+func (q *Quota) spent() bool { return q.Known && q.Remaining <= 0 }
 
 // low reports whether a burst of calls could spend the quota.
-func (q Quota) low() bool { return q.Known && q.Remaining < pace.Plenty }
+func (q *Quota) low() bool { return q.Known && q.Remaining < pace.Plenty }
 
 // quotaDialects are the spellings that use one header for each figure.
 var quotaDialects = [...]struct {
@@ -36,16 +36,15 @@ var quotaDialects = [...]struct {
 	{"X-Ratelimit-Remaining-Requests", []string{"X-Ratelimit-Limit-Requests"}, []string{"X-Ratelimit-Reset-Requests"}},
 }
 
-// readQuota runs on every success, so unless told to read it all, it stops at
-// a count that is not low.
-func readQuota(h http.Header, all bool) Quota {
+// read fills in a zero q. It runs on every success, so unless told to read it
+// all, it stops at a count that is not low.
+func (q *Quota) read(h http.Header, all bool) {
 	for i := range quotaDialects {
 		dialect := &quotaDialects[i]
 		text := headerValue(h, dialect.remaining)
 		if text == "" {
 			continue
 		}
-		var q Quota
 		if q.Remaining, q.Known = parseCount(text); !q.Known {
 			continue
 		}
@@ -56,9 +55,11 @@ func readQuota(h http.Header, all bool) Quota {
 				q.Reset = parseReset(h, reset)
 			}
 		}
-		return q
+		return
 	}
-	return readQuotaField(h)
+	if len(h["Ratelimit"]) > 0 {
+		*q = readQuotaField(h)
+	}
 }
 
 // readQuotaField reads the IETF RateLimit field, as a dictionary (draft 07) or

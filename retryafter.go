@@ -18,13 +18,18 @@ const (
 // in that order. Dates are measured against the Date header, so that clock skew
 // does no harm. A hint that is malformed, zero or past gives false.
 func ParseRetryAfter(h http.Header) (time.Duration, bool) {
-	wait, _ := retryAfter(h)
-	if wait <= 0 {
-		if q := readQuota(h, true); q.spent() {
-			wait = q.Reset
-		}
+	var v Verdict
+	v.readHints(h)
+	return v.Wait, v.Wait > 0
+}
+
+// readHints sets Wait and Quota, and reports whether a Retry-After was stated.
+func (v *Verdict) readHints(h http.Header) (stated bool) {
+	v.Quota.read(h, true)
+	if v.Wait, stated = retryAfter(h); v.Wait <= 0 && v.Quota.spent() {
+		v.Wait = v.Quota.Reset
 	}
-	return wait, wait > 0
+	return stated
 }
 
 // retryAfter returns the longest wait in the first header that names one.

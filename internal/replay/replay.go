@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/bits"
 	"slices"
 	"sync"
 )
 
 var (
 	errClosed   = errors.New("respite: read from a closed body")
+	errPanicked = errors.New("respite: the body panicked")
 	errTooLarge = errors.New("respite: body is too large to read again")
 )
 
@@ -28,11 +30,12 @@ type Recorder struct {
 	mu       sync.Mutex
 	changed  sync.Cond
 	kept     []byte
-	dropped  int64  // bytes before kept
-	err      error  // what ended src
-	reading  bool   // a read of src is under way
-	scratch  []byte // for background reads
-	round    int    // readers of earlier rounds are closed
+	buffer   *[]byte // behind kept, if that is from a pool
+	dropped  int64   // bytes before kept
+	err      error   // what ended src
+	reading  bool    // a read of src is under way
+	scratch  []byte  // for background reads
+	round    int     // readers of earlier rounds are closed
 	open     int
 	released bool
 	closed   bool
@@ -84,18 +87,37 @@ func (r *Recorder) Release() {
 	_ = r.update(func() { r.released = true })
 }
 
-// update applies a change and closes the source if that ended its use.
+// update applies a change, and gives up what that leaves unused.
 func (r *Recorder) update(change func()) error {
 	r.mu.Lock()
 	change()
 	r.changed.Broadcast()
 	done := r.released && !r.closed && (r.open == 0 || r.err != nil)
 	r.closed = r.closed || done
+	if r.released && r.open == 0 && !r.reading && r.buffer != nil {
+		pools[bits.Len(uint(r.size))].Put(r.buffer)
+		r.dropped, r.kept, r.buffer = r.dropped+int64(len(r.kept)), nil, nil
+	}
 	r.mu.Unlock()
 	if done {
 		return r.src.Close()
 	}
 	return nil
+}
+
+// pools hold buffers for bodies of known size, by its number of bits.
+var pools [bits.UintSize + 1]sync.Pool
+
+// keep requires that mu is held.
+func (r *Recorder) keep(data []byte) {
+	if r.kept == nil && r.limit > 0 && r.size > 0 {
+		if r.buffer, _ = pools[bits.Len(uint(r.size))].Get().(*[]byte); r.buffer == nil {
+			r.buffer = new([]byte)
+		}
+		*r.buffer = slices.Grow((*r.buffer)[:0], int(r.size))
+		r.kept = *r.buffer
+	}
+	r.kept = append(r.kept, data...)
 }
 
 // failure requires that mu is held.
@@ -110,14 +132,12 @@ func (r *Recorder) failure() error {
 	return nil
 }
 
-// fill reads the source once, through buf. It requires that mu is not held.
-func (r *Recorder) fill(buf []byte) {
-	n, err := r.src.Read(buf)
+// readAhead reads the source once in the background.
+func (r *Recorder) readAhead() {
+	n, err := r.src.Read(r.scratch)
 	_ = r.update(func() {
-		if r.kept == nil && r.limit > 0 {
-			r.kept = slices.Grow(r.kept, int(r.size))
-		}
-		r.kept, r.err, r.reading = append(r.kept, buf[:n]...), err, false
+		r.keep(r.scratch[:n])
+		r.err, r.reading = err, false
 	})
 }
 
@@ -145,14 +165,17 @@ func (r *reader) Read(p []byte) (int, error) {
 		case r.reading:
 			r.changed.Wait()
 		default:
-			r.readMore(p)
+			if n := r.readMore(p); n > 0 {
+				r.offset += int64(n)
+				return n, nil
+			}
 		}
 	}
 	return 0, nil
 }
 
-// readMore requires that mu is held.
-func (r *reader) readMore(p []byte) {
+// readMore returns how much it put in p. It requires that mu is held.
+func (r *reader) readMore(p []byte) (n int) {
 	if r.dropped > 0 || len(r.kept) > r.limit {
 		r.dropped += int64(len(r.kept))
 		r.kept = r.kept[:0]
@@ -164,12 +187,19 @@ func (r *reader) readMore(p []byte) {
 		if len(r.scratch) < min(len(p), chunk) {
 			r.scratch = make([]byte, min(len(p), chunk))
 		}
-		go r.fill(r.scratch)
-		return
+		go r.readAhead()
+		return 0
 	}
+	err := errPanicked
 	r.mu.Unlock()
-	defer r.mu.Lock()
-	r.fill(p)
+	defer func() {
+		r.mu.Lock()
+		r.keep(p[:n])
+		r.err, r.reading = err, false
+		r.changed.Broadcast()
+	}()
+	n, err = r.src.Read(p)
+	return n
 }
 
 func (r *reader) Close() error {

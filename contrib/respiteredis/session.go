@@ -1,0 +1,137 @@
+package respiteredis
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/respite/respite"
+)
+
+const (
+	// heartbeat is how often an idle session checks its connections.
+	heartbeat = time.Second
+	// rest is about how long Redis is left alone after a failure.
+	rest = time.Second
+)
+
+// run keeps a session going until the Fleet closes.
+func (f *Fleet) run(ctx context.Context) {
+	defer close(f.done)
+	tried := sync.OnceFunc(func() { close(f.tried) })
+	for !isClosed(f.closing) {
+		f.session(ctx, tried)
+		await(f.closing, rest/2+respite.Spread(rest))
+	}
+}
+
+// session sends and hears notices until anything fails. There is one way to
+// recover: the next session starts afresh, and catches up from the stored state.
+func (f *Fleet) session(ctx context.Context, tried func()) {
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	ctx, end := context.WithCancelCause(ctx)
+
+	if err := f.readClock(ctx); err != nil {
+		end(err)
+	} else {
+		workers.Go(func() { end(f.speak(ctx)) })
+		workers.Go(func() {
+			sub := f.client.Subscribe(ctx, f.channel())
+			workers.Go(func() { keepAlive(ctx, sub) })
+			end(f.listen(ctx, sub, tried))
+		})
+	}
+	<-ctx.Done()
+	f.down.Store(true)
+	if !isClosed(f.closing) {
+		f.troubles.report(unreachable, context.Cause(ctx))
+	}
+	tried()
+}
+
+// speak empties the outbox whenever it fills, and once more when the Fleet closes.
+func (f *Fleet) speak(ctx context.Context) error {
+	for {
+		if err := f.flush(ctx); err != nil {
+			return err
+		}
+		select {
+		case <-f.outbox.filled:
+		case <-time.After(heartbeat):
+		case <-f.closing:
+			return f.flush(ctx)
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+// flush sends what is queued, and keeps the reading of Redis's clock fresh.
+func (f *Fleet) flush(ctx context.Context) error {
+	for {
+		if time.Since(f.clock.Load().asked) >= heartbeat {
+			if err := f.readClock(ctx); err != nil {
+				return err
+			}
+		}
+		q := f.outbox.first()
+		if q == nil {
+			return nil
+		}
+		c := f.clock.Load()
+		if m := newMessage(q.Notice, f.id, c.latest(q.at)); c.earliest(time.Now()) < m.staleAt() {
+			if err := f.send(ctx, m); err != nil {
+				return err
+			}
+		}
+		f.outbox.remove(q)
+	}
+}
+
+// keepAlive pings, so that silence means a dead connection. In the end it closes sub.
+func keepAlive(ctx context.Context, sub *redis.PubSub) {
+	defer sub.Close()
+	for await(ctx.Done(), heartbeat); ctx.Err() == nil; await(ctx.Done(), heartbeat) {
+		_ = sub.Ping(ctx) // listen misses the answer
+	}
+}
+
+// listen passes on the stored state, then notices as they come.
+func (f *Fleet) listen(ctx context.Context, sub *redis.PubSub, caughtUp func()) error {
+	for {
+		received, err := sub.ReceiveTimeout(ctx, heartbeat+f.patience())
+		if err != nil {
+			return fmt.Errorf("listening: %w", censor(err))
+		}
+		switch r := received.(type) {
+		case *redis.Message:
+			f.deliver(r.Payload, message.staleAt)
+		case *redis.Subscription: // loading only now leaves no gap for a notice to fall in
+			payloads, err := f.load(ctx)
+			if err != nil {
+				return err
+			}
+			for _, payload := range payloads {
+				f.deliver(payload, message.storedUntil)
+			}
+			f.down.Store(false)
+			caughtUp()
+		}
+	}
+}
+
+// deliver passes on another transport's notice, if its end has not come.
+func (f *Fleet) deliver(payload string, end func(message) int64) {
+	m, err := decode(payload)
+	if err != nil {
+		f.troubles.report(unusable, fmt.Errorf("ignored a payload: %w", err))
+		return
+	}
+	if now := f.clock.Load().earliest(time.Now()); m.From != f.id && now < end(m) {
+		f.hear(m.notice(now))
+	}
+}

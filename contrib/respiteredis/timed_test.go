@@ -1,0 +1,94 @@
+package respiteredis
+
+import (
+	"flag"
+	"fmt"
+	"net/http"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/time/rate"
+
+	"github.com/respite/respite/respitetest"
+)
+
+var timed = flag.Bool("timed", false, "run the demonstrations that measure time; they want an idle machine")
+
+func startTimed(t *testing.T) *server {
+	if !*timed {
+		t.Skip("skipped a timed demonstration: pass -timed")
+	}
+	return startRedis(t)
+}
+
+func TestTimedPause(t *testing.T) {
+	const hint, bound, before = 2 * time.Second, 250 * time.Millisecond, 1000
+	s := startTimed(t)
+	replies := append(make([]respitetest.Reply, before), respitetest.RetryAfter(http.StatusTooManyRequests, hint), respitetest.Reply{})
+	c := newCrew(t, respitetest.Sequence(replies...))
+	c.hire(processes, job{Redis: s.addr, Callers: 4, Pause: 10 * time.Millisecond}).begin()
+	c.awaitRequests(before)
+	time.Sleep(2 * hint)
+	requests := c.stop()
+
+	refused := requests[before].At
+	stragglers, _ := between(requests[before+1:], refused, refused+hint)
+	last := requests[before+stragglers].At - refused
+	t.Logf("%d requests followed the 429, the last after %v", stragglers, last)
+	assert.Less(t, last, bound)
+	_, busy := between(requests, refused-bound, refused)
+	_, resumed := between(requests, refused+hint, refused+2*hint)
+	assert.Positive(t, slices.Min(busy), "a process was idle anyway")
+	assert.Positive(t, slices.Min(resumed), "a process never resumed")
+}
+
+func TestTimedLimit(t *testing.T) {
+	const warmUp, window = time.Second, 10 * time.Second
+	for _, c := range []struct {
+		limit     rate.Limit
+		burst     int
+		near, far int // processes beside Redis, and 10 ms from it
+	}{
+		{20, 1, processes, 0}, {100, 1, processes, 0}, {100, 20, processes, 0}, {1000, 1, processes, 0},
+		{100, 1, processes / 2, processes / 2}, {100, 1, 1, 0}, {50, 1, 0, 1},
+	} {
+		t.Run(fmt.Sprintf("%v/s burst %d near %d far %d", c.limit, c.burst, c.near, c.far), func(t *testing.T) {
+			s := startTimed(t)
+			crew := newCrew(t, respitetest.Statuses(http.StatusOK))
+			j := job{Redis: s.addr, Callers: 8, Limit: c.limit, Burst: c.burst}
+			crew.hire(c.near, j)
+			j.Redis = startLink(t, s.addr, 10*time.Millisecond).addr
+			crew.hire(c.far, j).begin()
+			time.Sleep(warmUp + window + warmUp/2)
+			requests := crew.stop()
+
+			from := requests[0].At + warmUp
+			total, each := between(requests, from, from+window)
+			each = each[:c.near+c.far]
+			t.Logf("%.1f requests a second; by process %v", float64(total)/window.Seconds(), each)
+			assert.InEpsilon(t, float64(c.limit)*window.Seconds(), total, 0.05)
+			assert.Greater(t, slices.Min(each), total/len(each)/3, "a process got under a third of its share")
+		})
+	}
+}
+
+func TestTimedProbes(t *testing.T) {
+	const window = 20 * time.Second
+	probes := func(n int) int {
+		s := startTimed(t)
+		witness := join(t, connect(t, s.addr))
+		c := newCrew(t, respitetest.Statuses(http.StatusServiceUnavailable))
+		c.hire(n, job{Redis: s.addr, Callers: 4, Pause: 10 * time.Millisecond}).begin()
+		next(t, witness.heard) // the circuit has opened
+		before := c.Count()
+		time.Sleep(window)
+		return len(c.stop()) - before
+	}
+	one, all := probes(1), probes(processes)
+	t.Logf("requests in the %v after the circuit opened: %d from one process, %d from %d", window, one, all, processes)
+	require.Positive(t, all)
+	assert.LessOrEqual(t, all, 2*one)
+}

@@ -36,7 +36,6 @@ var (
 	cooldown  = flag.Duration("cooldown", time.Millisecond, "River's FetchCooldown")
 	outage    = flag.Duration("outage", time.Minute, "length of the outage in TestThroughput")
 	choreTime = flag.Duration("chore", 50*time.Millisecond, "length of an unrelated job in TestThroughput")
-	priority  = flag.Int("priority", river.PriorityDefault, "River's priority for the 3,000 jobs; unrelated ones have the default")
 )
 
 const fullBatch = 3000
@@ -125,7 +124,7 @@ func start[Tx any](t *testing.T, driver riverdriver.Driver[Tx], config *river.Co
 func insertBatch[Tx any](t *testing.T, client *river.Client[Tx], n int, args deliverArgs) {
 	batch := make([]river.InsertManyParams, n)
 	for args.ID = range n {
-		batch[args.ID] = river.InsertManyParams{Args: args, InsertOpts: &river.InsertOpts{Priority: *priority}}
+		batch[args.ID] = river.InsertManyParams{Args: args}
 	}
 	_, err := client.InsertMany(t.Context(), batch)
 	require.NoError(t, err)

@@ -65,7 +65,7 @@ func newSQLite(t *testing.T) riverdriver.Driver[*sql.Tx] {
 func newPostgres(t *testing.T) (riverdriver.Driver[pgx.Tx], string) {
 	postgres.once.Do(func() { postgres.err = postgres.start() })
 	if errors.Is(postgres.err, exec.ErrNotFound) && os.Getenv("RESPITE_REQUIRE_SERVERS") != "1" {
-		t.Skip("skipped River on PostgreSQL: pg_ctl was not found; install PostgreSQL (Debian: apt-get install postgresql)")
+		t.Skipf("skipped River on PostgreSQL (%v); on Debian, install the package postgresql", postgres.err)
 	}
 	require.NoError(t, postgres.err)
 

@@ -51,7 +51,7 @@ func TestStoredMetadata(t *testing.T) {
 				`{"v":1,"ladder_ms":"1s"}`:         "ladder_ms",
 				`{"v":1,"ladder_ms":[5,-1]}`:       "step 2",
 				`{"v":1,"retry_until":"tomorrow"}`: "tomorrow",
-				`{"v":1,"retry_untill":null}`:      "retry_untill",
+				`{"v":1,"retry_before":null}`:      "retry_before",
 				`{"v":1,"ladder_ms":[` + strings.Repeat("1,", 100) + `1]}`: "101 steps",
 			} {
 				metadata, crm := `{"tenant":"a","respite":`+record+`}`, failing()

@@ -50,6 +50,7 @@ type call struct {
 
 	method  string
 	keyed   bool
+	autoKey bool // the key is respite's, and would differ in a job's next run
 	shape   shape
 	manner  manner
 	cutoff  time.Duration // for the manners that end a call
@@ -69,6 +70,7 @@ func callNumber(id int) call {
 		response: cutNoise(r),
 	}
 	c.keyed = c.method == http.MethodPost && r.IntN(3) == 0
+	c.autoKey = c.keyed && id%2 == 0
 	if c.method != http.MethodGet && r.IntN(10) > 0 {
 		c.shape, c.request = pick(r, inMemory, reopenable, knownLength, chunked), cutNoise(r)
 		if r.IntN(200) == 0 {

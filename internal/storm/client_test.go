@@ -111,6 +111,9 @@ func (cl *client) do(ctx context.Context, c call, srv *server) {
 		GotConn: func(httptrace.GotConnInfo) { cl.ledger.update(c, func(e *entry) { e.sent++ }) },
 	})
 	caller := http.Client{Transport: cl.transport}
+	if c.autoKey {
+		ctx = respite.Override(ctx, respite.WithIdempotencyKey())
+	}
 	var release *respite.Release
 	cancel := func() {}
 	switch c.manner {
@@ -147,7 +150,7 @@ func (cl *client) newRequest(ctx context.Context, c call, srv *server) *http.Req
 		panic(err)
 	}
 	req.Header.Set("Authorization", "Bearer "+secret+strconv.Itoa(c.account))
-	if c.keyed {
+	if c.keyed && !c.autoKey {
 		req.Header.Set("Idempotency-Key", strconv.Itoa(c.id))
 	}
 	cl.ledger.attachBody(req, c)

@@ -27,7 +27,7 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if (r.ProtoMajor == 2) != (s.protocol == http2TLS) {
 		s.ledger.breach(x.call, "the wrong protocol was used", r.Proto)
 	}
-	x.earlier = s.ledger.arrive(x.call)
+	x.earlier = s.ledger.arrive(x.call, r.Header.Get("Idempotency-Key"))
 	f := s.deal(x.call, x.earlier)
 	if f != "" && (f != resetInRequest && f != stallInRequest || x.call.shape != noBody) {
 		s.played(f)

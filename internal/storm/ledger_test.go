@@ -2,6 +2,7 @@ package storm
 
 import (
 	"fmt"
+	"hash/crc32"
 	"maps"
 	"slices"
 	"strings"
@@ -43,6 +44,7 @@ type entry struct {
 	sync.Mutex
 	sent, arrived, applied int16
 	openBodies             int16
+	key                    uint32 // a checksum of its Idempotency-Key
 
 	// A hint binds once respite has seen it and chosen to retry. Requests sent
 	// before then, a hedge or one that timed out, may still be on their way.
@@ -68,7 +70,7 @@ func (l *ledger) update(c call, change func(*entry)) {
 	switch {
 	case !c.idempotent() && e.applied > 1:
 		l.breach(c, "an unkeyed POST was applied twice", nil)
-	case !c.idempotent() && e.applied > 0 && e.saidSafeToRepeat:
+	case (!c.idempotent() || c.autoKey) && e.applied > 0 && e.saidSafeToRepeat:
 		l.breach(c, "an unkeyed POST was applied, and released to run again", nil)
 	case e.arrived > 0 && e.saidUnsent:
 		l.breach(c, "a call said to be unsent arrived", nil)
@@ -76,9 +78,14 @@ func (l *ledger) update(c call, change func(*entry)) {
 }
 
 // arrive notes a request at the server, and returns how many came before it.
-func (l *ledger) arrive(c call) (earlier int) {
+func (l *ledger) arrive(c call, key string) (earlier int) {
 	l.update(c, func(e *entry) {
 		earlier = int(e.arrived)
+		sum := crc32.ChecksumIEEE([]byte(key))
+		if c.keyed != (key != "") || earlier > 0 && sum != e.key {
+			l.breach(c, "an idempotency key was lost or changed", key)
+		}
+		e.key = sum
 		if e.arrived++; e.notBefore == 0 || e.arrived <= e.sentBeforeHint {
 			return
 		}

@@ -29,8 +29,9 @@ type admission struct {
 	plea   plea
 
 	giveUp   time.Time // zero for never
-	released bool      // under NoWait
-	hasToken bool      // from the fleet's rate limit
+	patient  bool
+	released bool // under NoWait
+	hasToken bool // from the fleet's rate limit
 
 	waiter *line.Waiter // nil until it has to wait
 	gates  [line.Depth]gate
@@ -55,6 +56,7 @@ func (c *call) admit() *stop {
 	a := c.newAdmission()
 	waited, end := c.queue(&a)
 	if waited.Reason != "" {
+		c.waited += waited.Duration
 		c.emit(waited)
 	}
 	if end != nil && end.cause == nil {
@@ -77,8 +79,8 @@ func (c *call) queue(a *admission) (waited Event, end *stop) {
 			end = interrupted(c.req)
 		} else {
 			end = sleep(c.req, r.lookAgain, a.waiter.Woken)
-			waited = Event{Kind: EventWait, Attempt: c.attempts, Reason: cmp.Or(waited.Reason, r.reason), Duration: time.Since(a.plea.since)}
 		}
+		waited = Event{Kind: EventWait, Attempt: c.attempts, Reason: cmp.Or(waited.Reason, r.reason), Duration: time.Since(a.plea.since)}
 		if end != nil {
 			return waited, end
 		}
@@ -88,14 +90,14 @@ func (c *call) queue(a *admission) (waited Event, end *stop) {
 func (c *call) newAdmission() admission {
 	c.target.identify(c.config, c.req)
 	now := time.Now()
-	a := admission{target: c.target, plea: plea{since: now, maxWait: c.config.maxWait, rideOut: c.config.rideOut, patient: c.config.patient()}}
+	a := admission{target: c.target, plea: plea{since: now, waited: c.waited, maxWait: c.config.maxWait, rideOut: c.config.rideOut}, patient: c.config.patient()}
 	var reason Reason
 	if a.giveUp, reason = c.bound(); !a.giveUp.IsZero() && reason == ReasonDeadline {
 		// A request sent at its last moment would only time out, perhaps half done.
 		a.giveUp = a.giveUp.Add(-min(a.giveUp.Sub(now)/20, time.Second))
 	}
 	if c.release != nil {
-		a.released, a.plea.patient, a.plea.rideOut = true, false, 0
+		a.released, a.patient, a.plea.rideOut = true, false, 0
 		a.giveUp = sooner(a.giveUp, now.Add(briefWait))
 	}
 	return a
@@ -138,7 +140,7 @@ func (s *shared) rule(a *admission, t *ticket) (r ruling) {
 			}
 			continue
 		}
-		if a.plea.patient {
+		if a.patient {
 			o.lastCall = time.Time{}
 		}
 		if due, hopeless := a.foresee(now, o, newcomer); hopeless {
@@ -221,7 +223,7 @@ func (s *shared) pass(now time.Time, a *admission) ticket {
 	t := ticket{sent: now, number: s.tick()}
 	for _, g := range a.gates {
 		if g != nil {
-			a.plea.backlog = a.plea.backlog || g.post().line.Len() > 0
+			a.plea.queued += g.post().line.Len()
 			t = g.pass(now, a.plea, t)
 		}
 	}

@@ -30,7 +30,7 @@ type attempt struct {
 var errAttemptTimeout = fmt.Errorf("no response within the attempt timeout: %w", context.DeadlineExceeded)
 
 // send fills in the outcome. Unless the attempt is traced, ctx must be the request's.
-func (a *attempt) send(ctx context.Context, base http.RoundTripper, timeout time.Duration) {
+func (a *attempt) send(ctx context.Context, t *Transport, timeout time.Duration) {
 	var timer *time.Timer
 	var cancel context.CancelCauseFunc
 	if timeout > 0 {
@@ -49,12 +49,12 @@ func (a *attempt) send(ctx context.Context, base http.RoundTripper, timeout time
 		a.body.attach(req)
 	}
 
-	resp, err := base.RoundTrip(req)
+	resp, err := t.base.RoundTrip(req)
 	if traced != nil {
 		a.reach = reach(traced.reach.Load())
 	}
 	if err == nil && resp == nil {
-		err = fmt.Errorf("base transport %T returned neither a response nor an error", base)
+		err = fmt.Errorf("base transport %T returned neither a response nor an error", t.base)
 	}
 	if timer != nil && !timer.Stop() {
 		err = errAttemptTimeout
@@ -63,8 +63,11 @@ func (a *attempt) send(ctx context.Context, base http.RoundTripper, timeout time
 		if resp != nil && resp.Body != nil {
 			_ = resp.Body.Close()
 		}
-		a.Err, a.fault = err, a.blame(base, err)
+		a.Err, a.fault = err, a.blame(err, t.onWire.Load())
 		return
+	}
+	if resp.ProtoMajor == 2 && !t.onWire.Load() {
+		t.onWire.Store(true)
 	}
 	if resp.Body == nil {
 		resp.Body = http.NoBody
@@ -85,7 +88,7 @@ func withAttemptTimeout(parent context.Context, d time.Duration) (context.Contex
 }
 
 // blame finds the kind of an error.
-func (a *attempt) blame(base http.RoundTripper, err error) fault {
+func (a *attempt) blame(err error, onWire bool) fault {
 	if end := interrupted(a.Request); end != nil {
 		if end.reason == ReasonDeadline {
 			return faultDeadline
@@ -100,8 +103,7 @@ func (a *attempt) blame(base http.RoundTripper, err error) fault {
 		return f
 	}
 	// net/http has private errors for some lost connections.
-	_, direct := base.(*http.Transport)
-	if a.reach == reachConnected && lengthIsRight(a.Request) || !a.traced && direct && wellFormed(a.Request) {
+	if a.reach == reachConnected && lengthIsRight(a.Request) || !a.traced && onWire && wellFormed(a.Request) {
 		return faultBroken
 	}
 	return faultPermanent

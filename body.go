@@ -37,7 +37,7 @@ func (b *requestBody) open(req *http.Request) (body attemptBody, err error) {
 	case b.recorder != nil:
 		body = attemptBody{source: b.recorder}
 		if b.reopen {
-			body.getBody = b.recorder.Open
+			body.getBody = b.recorder.Copy
 		}
 		body.ReadCloser, err = b.recorder.Open()
 		return body, err

@@ -37,16 +37,21 @@ const (
 	// lastChance is how long before the ride-out ends its last probe leaves.
 	lastChance = 250 * time.Millisecond
 
-	// maxSuspects is how many routes must fail before all are taken for dead.
-	maxSuspects = 8
+	// falseAlarm is the age under which an outage was more likely a burst of overload.
+	falseAlarm = 500 * time.Millisecond
 )
 
-// looksDead tells dead from sick: the sicker an upstream has been, the longer a run it takes.
-func looksDead(c gobreaker.Counts) bool {
-	earlier := float64(c.TotalFailures - c.ConsecutiveFailures)
-	successRate := (float64(c.TotalSuccesses) + 7) / (earlier + float64(c.TotalSuccesses) + 8) // 7 in 8, until more is known
-	run := math.Log(falseTrip) / math.Log(1-successRate*successRate)                           // squared, since failures come in clumps
-	return float64(c.ConsecutiveFailures) >= min(max(run, minRun), maxRun)
+// A routeSet holds a few routes. Once full, it stands for all of them.
+type routeSet []uint64
+
+const maxRouteSet = 8
+
+func (s routeSet) has(route uint64) bool { return len(s) == maxRouteSet || slices.Contains(s, route) }
+
+func (s *routeSet) add(route uint64) {
+	if !s.has(route) {
+		*s = append(*s, route)
+	}
 }
 
 // A circuit decides with gobreaker when to open. It times its own probes,
@@ -54,9 +59,10 @@ func looksDead(c gobreaker.Counts) bool {
 type circuit struct {
 	config   *config
 	breaker  *gobreaker.CircuitBreaker[struct{}] // made at the first failure
-	suspects []uint64                            // the routes in the current run of failures
+	suspects routeSet                            // the routes in the current run of failures
 	changed  uint64                              // when it last opened or closed, on shared.clock
 	closedAt time.Time
+	leastRun uint32 // of failures to open it; doubles with each false alarm
 
 	openedAt  time.Time // zero while closed
 	nextProbe time.Time
@@ -72,6 +78,22 @@ var errFailed = errors.New("failed")
 
 func (c *circuit) open() bool { return !c.openedAt.IsZero() }
 
+// looksDead tells dead from sick: the sicker an upstream has been, the longer a run it takes.
+func (c *circuit) looksDead(n gobreaker.Counts) bool {
+	earlier, successes := float64(n.TotalFailures-n.ConsecutiveFailures), float64(n.TotalSuccesses)
+	successRate := (successes + 7) / (earlier + successes + 8)       // 7 in 8, until more is known
+	run := math.Log(falseTrip) / math.Log(1-successRate*successRate) // squared, since failures come in clumps
+	return float64(n.ConsecutiveFailures) >= min(max(run, minRun, float64(c.leastRun)), maxRun)
+}
+
+func (c *circuit) close(now time.Time, tick uint64) {
+	var leastRun uint32
+	if now.Sub(c.openedAt) < falseAlarm {
+		leastRun = min(2*max(c.leastRun, minRun), maxRun)
+	}
+	*c = circuit{config: c.config, changed: tick, closedAt: now, leastRun: leastRun}
+}
+
 // record takes in anything but the success that closes the circuit.
 func (c *circuit) record(r *report) {
 	if r.Health != Failing {
@@ -80,7 +102,7 @@ func (c *circuit) record(r *report) {
 		}
 		return
 	}
-	c.suspect(r.route)
+	c.suspects.add(r.route)
 	if !c.open() {
 		if c.count(errFailed); c.breaker.State() != gobreaker.StateOpen {
 			return
@@ -93,8 +115,11 @@ func (c *circuit) record(r *report) {
 // count tells gobreaker of a call only once it has ended, so slow ones count too.
 func (c *circuit) count(result error) {
 	if c.breaker == nil {
-		s := c.config.breaker
-		c.breaker = gobreaker.NewCircuitBreaker[struct{}](gobreaker.Settings{ReadyToTrip: s.ReadyToTrip, Interval: s.Interval})
+		s := gobreaker.Settings{ReadyToTrip: c.config.breaker.ReadyToTrip, Interval: c.config.breaker.Interval}
+		if s.ReadyToTrip == nil {
+			s.ReadyToTrip = c.looksDead
+		}
+		c.breaker = gobreaker.NewCircuitBreaker[struct{}](s)
 	}
 	_, _ = c.breaker.Execute(func() (struct{}, error) { return struct{}{}, result })
 }
@@ -103,17 +128,9 @@ func (c *circuit) trip(since time.Time, tick uint64) {
 	c.openedAt, c.changed, c.breaker = since, tick, nil
 }
 
-func (c *circuit) suspect(route uint64) {
-	if c.isStranger(route) {
-		c.suspects = append(c.suspects, route)
-	}
-}
-
 // isStranger reports whether nothing yet says that this route is down. One broken
 // route or account must not fail the others, so a stranger may probe at once.
-func (c *circuit) isStranger(route uint64) bool {
-	return len(c.suspects) < maxSuspects && !slices.Contains(c.suspects, route)
-}
+func (c *circuit) isStranger(route uint64) bool { return !c.suspects.has(route) }
 
 func (c *circuit) probeGap(now time.Time) time.Duration {
 	return min(max(now.Sub(c.openedAt)/probeGrowth, minProbeGap), c.config.breaker.MaxProbeGap)

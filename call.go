@@ -21,10 +21,11 @@ type call struct {
 	target    target
 	start     time.Time // set only if an option needs it
 
-	attempts   int    // made
-	skipped    int    // because the circuit was open
-	ramped     int    // attempts that a recovery ramp let through
-	ticket     ticket // of the attempt under way
+	attempts   int           // made
+	skipped    int           // because the circuit was open
+	ramped     int           // attempts that a recovery ramp let through
+	waited     time.Duration // in queues
+	ticket     ticket        // of the attempt under way
 	last       attempt
 	lastStatus int
 	spareSeat  *upstream // whose one retry beyond the budget this call holds
@@ -73,6 +74,7 @@ func (c *call) try() {
 		c.transport.shared.announce(Notice{Kind: NoticeProbe, Origin: c.ticket.probing.origin})
 		c.emit(Event{Kind: EventProbe, Attempt: c.attempts, Reason: ReasonCircuitOpen})
 	}
+	hedged := c.config.hedging != nil && c.mayHedge()
 	body, err := c.body.open(c.req)
 	if err != nil {
 		a.Err, a.verdict = err, faultVerdicts[faultBody]
@@ -84,11 +86,12 @@ func (c *call) try() {
 	// Tracing allocates, which the first try of a GET must not.
 	a.Request, a.body, a.traced = c.req, body, c.attempts > 0 || c.req.Method != http.MethodGet && c.req.Method != ""
 	c.attempts++
-	if c.config.hedging != nil && c.race() {
+	if hedged {
+		c.race()
 		return
 	}
 	began := c.config.watch()
-	a.send(c.req.Context(), c.transport.base, c.config.attemptTimeout)
+	a.send(c.req.Context(), c.transport, c.config.attemptTimeout)
 	c.weigh(began)
 }
 
@@ -149,6 +152,7 @@ func (c *call) finish(end *stop) (*http.Response, error) {
 		c.emit(Event{Kind: EventGiveUp, Attempt: c.attempts, Status: c.lastStatus, Err: c.last.Err, Reason: end.reason, Duration: end.wait})
 	}
 	if resp == nil || end.cause != nil {
+		c.body.rewind(c.req) // net/http may have left a copy open
 		return nil, c.newError(end)
 	}
 	if c.attempts > 1 {

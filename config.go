@@ -53,7 +53,7 @@ const defaultAttempts = 7
 
 var defaults = config{
 	settings: settings{maxWait: time.Minute, rideOut: 5 * time.Second, backoff: defaultBackoff, bodyLimit: 4 << 20},
-	breaker:  BreakerSettings{ReadyToTrip: looksDead, MaxProbeGap: 4 * time.Second},
+	breaker:  BreakerSettings{MaxProbeGap: 4 * time.Second},
 	rate:     rate.Inf,
 }
 

@@ -8,6 +8,8 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"reflect"
+	"strings"
 	"syscall"
 )
 
@@ -65,7 +67,7 @@ func classify(err error, got reach) (f fault, typed bool) {
 		return faultUnsent, true
 	case isTimeout(err):
 		f = faultTimeout
-	case isOp, isStream, errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF),
+	case isOp, isStream, isGoAway(err), errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF),
 		errors.Is(err, net.ErrClosed), is[syscall.Errno](err):
 		f = faultBroken
 	default:
@@ -84,12 +86,22 @@ func is[E error](err error) bool {
 }
 
 func isTimeout(err error) bool {
-	for ; err != nil; err = errors.Unwrap(err) {
-		if t, ok := err.(interface{ Timeout() bool }); ok && t.Timeout() {
-			return true
-		}
+	return inChain(err, func(err error) bool {
+		t, ok := err.(interface{ Timeout() bool })
+		return ok && t.Timeout()
+	})
+}
+
+// isGoAway goes by the name of the type, which net/http does not export.
+func isGoAway(err error) bool {
+	return inChain(err, func(err error) bool { return strings.HasSuffix(reflect.TypeOf(err).Name(), "GoAwayError") })
+}
+
+func inChain(err error, match func(error) bool) bool {
+	for err != nil && !match(err) {
+		err = errors.Unwrap(err)
 	}
-	return false
+	return err != nil
 }
 
 var errWellFormed = errors.New("well formed")

@@ -19,8 +19,9 @@ type Fleet interface {
 	// Announce sends a notice to the others. It must not block.
 	Announce(Notice)
 	// Take claims one attempt of a [WithSharedRateLimit], or says how long until
-	// one may be free. It is on a request's path, and must give up quickly; the
-	// request then goes ahead.
+	// one may be free. It is on a request's path: it may sleep for some tens of
+	// milliseconds, and then must give up. After an error the request goes ahead,
+	// and the observer is told each time.
 	Take(ctx context.Context, key string, limit rate.Limit, burst int) (wait time.Duration, err error)
 }
 
@@ -99,7 +100,7 @@ func (s *shared) apply(n Notice) (change EventKind) {
 		}
 		// Each process draws its own time for the next probe, and the first to
 		// reach it tells the rest. So they take turns, with no lock to lose.
-		c.suspect(n.Route)
+		c.suspects.add(n.Route)
 		c.endProbe(0)
 		c.probeRoute = n.Route
 		c.planProbe(now, n.Wait)
@@ -114,6 +115,7 @@ func (s *shared) fleetFailed(err error) {
 // takeToken asks the fleet for the request's share of the rate limit.
 func (s *shared) takeToken(ctx context.Context, a *admission) {
 	l := a.gates[atLimit].(*limit)
+	a.plea.askedFleet = time.Now()
 	wait, err := s.config.fleet.Take(ctx, fmt.Sprintf("%s %016x", l.origin, l.key.id), s.config.rate, s.config.burst)
 	if err != nil && ctx.Err() == nil {
 		s.fleetFailed(err)

@@ -20,17 +20,18 @@ type gate interface {
 // A plea is what gates know of a request.
 type plea struct {
 	route            uint64
-	since            time.Time // when it first asked
+	since            time.Time     // when it first asked
+	waited           time.Duration // in queues, before its earlier attempts
 	maxWait, rideOut time.Duration
-	patient          bool
-	backlog          bool // others are queued at its gates
+	askedFleet       time.Time // for a token of the shared limit
+	queued           int       // other requests at its gates, once it passes
 }
 
 // An opening is a gate's answer to a plea.
 type opening struct {
 	reason Reason
-	line   *line.Line // nil if the request need not queue
-	at     time.Time  // when the first in line should look again; open if not after now
+	line   *line.Line
+	at     time.Time // when the first in line should look again; open if not after now
 
 	notBefore time.Time     // the soonest that waiting can end
 	gap       time.Duration // what each waiter ahead adds to that

@@ -78,13 +78,14 @@ type runner struct {
 	panicked any
 }
 
+func (c *call) mayHedge() bool {
+	c.target.identify(c.config, c.req)
+	return c.release == nil && (!hasBody(c.req) || c.req.GetBody != nil) && c.req.Header.Get("Upgrade") == "" && c.idempotent()
+}
+
 // race sends the call's attempt, and a hedge if it is slow. The first final
-// answer becomes the call's; failing that, the last. It reports false, having
-// sent nothing, for a call that may not be hedged.
-func (c *call) race() bool {
-	if c.release != nil || hasBody(c.req) && c.req.GetBody == nil || c.req.Header.Get("Upgrade") != "" || !c.idempotent() {
-		return false
-	}
+// answer becomes the call's; failing that, the last.
+func (c *call) race() {
 	s, began := &c.transport.shared, time.Now()
 	timer := time.NewTimer(c.hedgeDelay())
 	defer timer.Stop()
@@ -118,7 +119,7 @@ func (c *call) race() bool {
 				s.withLatency(&c.target, func(now time.Time, l *latency) { l.add(now.Sub(began), c.config.hedging.Quantile) })
 			}
 			if len(running) == 0 || c.last.Err == nil && v.Retry == RetryNever {
-				return true
+				return
 			}
 			c.last.dropResponse()
 		}
@@ -127,7 +128,6 @@ func (c *call) race() bool {
 
 // hedgeDelay is endless while too little is known.
 func (c *call) hedgeDelay() (delay time.Duration) {
-	c.target.identify(c.config, c.req)
 	h := c.config.hedging
 	c.transport.shared.withLatency(&c.target, func(_ time.Time, l *latency) {
 		if delay = max(h.After, l.quantile); h.Quantile > 0 && l.seen < latencyRefresh {
@@ -159,7 +159,7 @@ func (c *call) admitHedge() (ok bool) {
 	if !ok {
 		return false
 	}
-	a.giveUp, a.plea.patient = a.plea.since, false
+	a.giveUp, a.patient = a.plea.since, false
 	_, end := c.queue(&a)
 	return end == nil
 }
@@ -169,7 +169,7 @@ func (c *call) launch(body attemptBody, ended chan<- *runner) *runner {
 	ctx, cancel := context.WithCancel(c.req.Context())
 	r := &runner{attempt: attempt{body: body, traced: true}, ticket: c.ticket, began: time.Now(), cancel: cancel}
 	r.Request, c.ticket = c.req, ticket{}
-	base, timeout := c.transport.base, c.config.attemptTimeout
+	t, timeout := c.transport, c.config.attemptTimeout
 	go func() {
 		defer func() {
 			if r.panicked = recover(); r.Response == nil {
@@ -179,7 +179,7 @@ func (c *call) launch(body attemptBody, ended chan<- *runner) *runner {
 			}
 			ended <- r
 		}()
-		r.send(ctx, base, timeout)
+		r.send(ctx, t, timeout)
 	}()
 	return r
 }

@@ -62,7 +62,7 @@ func (l *lane) pausedUntil() time.Time {
 func (l *lane) opening(now time.Time, p plea) opening {
 	held := l.heldUntil.After(now)
 	if !held && l.line.Len() == 0 && l.pacer.rate.Stale(now) {
-		l.pacer = newPacer()
+		l.pacer = &pacer{rate: l.pacer.rate.Off()}
 	}
 	rate := &l.pacer.rate
 	o := opening{reason: ReasonLearnedRate, line: &l.line, at: rate.Next(), notBefore: rate.Next(), gap: rate.Gap(), guess: !rate.Confirmed()}
@@ -70,7 +70,7 @@ func (l *lane) opening(now time.Time, p plea) opening {
 		o.notBefore = time.Time{} // the next success may bring it forward
 	}
 	if !l.refusedSince.IsZero() {
-		o.lastCall = later(p.since, l.refusedSince).Add(max(maxStall, 2*p.maxWait))
+		o.lastCall = later(p.since.Add(-p.waited), l.refusedSince).Add(max(maxStall, 2*p.maxWait))
 	}
 	switch {
 	case held:

@@ -54,10 +54,10 @@ func (l *limit) opening(now time.Time, _ plea) opening {
 	return o
 }
 
-func (l *limit) pass(now time.Time, _ plea, t ticket) ticket {
+func (l *limit) pass(now time.Time, p plea, t ticket) ticket {
 	l.until = now
 	if l.tokens != nil {
-		at := pace.OnTime(now, l.nextToken)
+		at := pace.OnTime(sooner(now, p.askedFleet), l.nextToken) // the round trip is not part of the gap
 		l.tokens.ReserveN(at, 1)
 		left := l.tokens.TokensAt(at)
 		l.nextToken = at.Add(saturate(max(1-left, 0) * float64(l.gap)))

@@ -105,7 +105,8 @@ func (c *call) conclude(end *stop) Result {
 	cutShort := end.cause != nil
 	switch {
 	case end == settled && a.status() < http.StatusBadRequest:
-		r.Wrote = !c.idempotent()
+		redirected := a.status() == http.StatusTemporaryRedirect || a.status() == http.StatusPermanentRedirect
+		r.Wrote = !redirected && !c.idempotent()
 	case end == settled:
 		r.Fate, r.Reason = FatePermanent, cmp.Or(a.verdict.Reason, "rejected")
 	case end.reason == ReasonNotIdempotent, cutShort && r.Sent && !c.idempotent():

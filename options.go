@@ -88,9 +88,6 @@ func WithBreaker(s BreakerSettings) Option {
 	return transportOption("WithBreaker", problem, func(c *config) {
 		c.breaker = s
 		c.breaker.MaxProbeGap = min(cmp.Or(s.MaxProbeGap, defaults.breaker.MaxProbeGap), longest)
-		if s.ReadyToTrip == nil {
-			c.breaker.ReadyToTrip = looksDead
-		}
 	})
 }
 

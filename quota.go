@@ -46,7 +46,7 @@ func (s *shared) followQuota(l *lane, account uint64, r *report) {
 	if r.Health == Alive && r.overdrawn && r.Quota.spent() {
 		l.quotaIsLoose = true
 	}
-	if l.quotaIsLoose || r.Health == Alive && !r.Quota.Known && l.quota != nil && l.quota.count.Spent() && r.quota != nil {
+	if l.quotaIsLoose || r.Health == Alive && !r.Quota.Known && r.quota != nil && !r.sent.Before(r.quota.count.Reset()) {
 		l.quota = nil // the server has stopped counting
 		return
 	}

@@ -32,9 +32,9 @@ type report struct {
 func (s *shared) learn(t *target, tk *ticket, a *attempt, released bool) (news [2]Notice) {
 	now := s.lock()
 	defer s.mu.Unlock()
-	defer s.giveBack(tk)
 
 	r := report{Verdict: a.verdict, ticket: *tk, now: now, arrived: s.tick()}
+	s.giveBack(tk)
 	if !s.config.uses(QuotaPacing) {
 		r.Quota = Quota{}
 	}

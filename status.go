@@ -32,7 +32,7 @@ func (s *shared) status() map[string]OriginStatus {
 	all := map[string]OriginStatus{}
 	for record := range s.records.Values() {
 		g, ok := record.(gate)
-		if !ok {
+		if !ok || now.Sub(record.Until()) > forgetAfter {
 			continue
 		}
 		st := all[g.post().origin]

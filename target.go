@@ -90,11 +90,13 @@ var (
 
 // credentials appends to found whatever in req may say whose it is.
 func (c *config) credentials(found []string, req *http.Request) []string {
-	for _, names := range [...][]string{usualCredentialHeaders, c.credentialHeaders} {
-		for _, name := range names {
-			found = append(found, req.Header[name]...)
+	for name, values := range req.Header {
+		isName := func(known string) bool { return len(known) == len(name) && strings.EqualFold(known, name) }
+		if slices.ContainsFunc(usualCredentialHeaders, isName) || slices.ContainsFunc(c.credentialHeaders, isName) {
+			found = append(found, values...)
 		}
 	}
+	slices.Sort(found)
 	// The rest are as often a page or a record, so each counts only if nothing better does.
 	if len(found) > 0 {
 		return found

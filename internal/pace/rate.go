@@ -3,28 +3,25 @@
 package pace
 
 import (
-	"math"
 	"time"
 )
 
 const (
 	floorRate = 0.2 // so that even a closed door is tried every five seconds
 
-	headroom  = 0.97 // share of the measured capacity to cruise at
-	deepest   = 0.5  // share of the rate that one cut always leaves
-	agreement = 0.15 // two measures this close confirm each other
+	headroom = 0.97 // share of the measured capacity to cruise at
+	deepest  = 0.5  // share of the rate that one cut always leaves
+
+	// A measure between these shares of the last one confirms it. Any higher, and
+	// there may be more to find.
+	agreeBelow, agreeAbove = 0.85, 1.05
 
 	firstCruise  = time.Second
 	cruiseGrowth = 10 // each confirmation multiplies the cruise by this
 
-	// The share of calls that fail by chance, at any rate, is estimated from the
-	// latest chanceMemory calls, less a few flukes.
-	chanceMemory, flukes = 1000, 2
-	maxChance            = 0.7
-	// chanceAlarm times that share raises the alarm, since chance comes in clumps.
-	chanceAlarm = 20
-	// maxSetbacks is how many cruises in a row can fail before chance is blamed.
-	maxSetbacks = 2
+	// chanceAlarm times the share that fails by chance raises the alarm, since
+	// chance comes in clumps. Above a share of quiet, it could fake a confirmation.
+	chanceAlarm, quiet = 20, 0.04
 
 	// timerSlack is how much of a late wake-up is made good, so that coarse
 	// timers do not cap the rate.
@@ -61,14 +58,16 @@ type Rate struct {
 	lastSent  time.Time
 
 	capacity  float64 // as measured at the last cut; 0 if unknown
+	wasted    float64 // the share of it that chance takes
+	proven    float64 // deliveries a second in the best cycle
 	cruise    time.Duration
 	confirmed bool
-	setbacks  int // cruises cut short in a row
 
 	cycle   tally   // since the last cut
 	run     tally   // since excess was last zero
 	excess  float64 // refusals beyond chance and the margin
-	ambient tally   // calls whose fate the rate does not explain
+	refused bool    // the latest call was
+	chance  chance
 }
 
 // A tally counts outcomes since a refusal. The upstream had nothing saved up at
@@ -88,12 +87,12 @@ func (r *Rate) On() bool { return r.perSecond > 0 }
 // Start begins pacing from a slow rate, unless it is on already.
 func (r *Rate) Start(now time.Time) {
 	if !r.On() {
-		*r = Rate{Temper: r.Temper, perSecond: r.Temper.Start, cycle: tally{since: now}, ambient: r.ambient}
+		*r = Rate{Temper: r.Temper, perSecond: r.Temper.Start, cycle: tally{since: now}, chance: r.chance}
 	}
 }
 
-// Stop ends pacing and forgets what was learned.
-func (r *Rate) Stop() { *r = Rate{Temper: r.Temper} }
+// Off returns a Rate that is off, and knows only what r knows of chance.
+func (r *Rate) Off() Rate { return Rate{Temper: r.Temper, chance: r.chance} }
 
 // Search forgets the capacity, and climbs from the present rate.
 func (r *Rate) Search() { r.capacity, r.cruise, r.confirmed = 0, 0, false }
@@ -140,14 +139,14 @@ func (r *Rate) Deliver(sent time.Time) {
 	if r.predatesCut(sent) {
 		return
 	}
-	r.cycle.delivered++
-	r.run.delivered++
-	if r.excess = max(r.excess-r.doubt().Margin, 0); r.excess == 0 && !r.Measured() {
-		r.blameChance() // near the capacity, a mild overload would pass for chance
+	r.cycle.delivered, r.run.delivered, r.refused = r.cycle.delivered+1, r.run.delivered+1, false
+	if r.excess = max(r.excess-r.doubt().Margin, 0); r.excess == 0 {
+		r.chance.blame(r.run)
+		r.run = tally{}
 	}
 	if climbed := r.climbed(); r.On() && climbed > 0 {
 		step := min(r.Temper.Step, r.perSecond)
-		if r.capacity > 0 {
+		if r.Measured() {
 			step *= min(climbed/(r.Temper.EaseIn.Seconds()*max(r.capacity, r.Temper.Start)), 1)
 		}
 		r.perSecond = min(r.perSecond+step, float64(time.Second))
@@ -159,38 +158,30 @@ func (r *Rate) Refuse(now, sent time.Time) {
 	if r.predatesCut(sent) {
 		return
 	}
+	if r.On() && !r.refused && r.perSecond <= r.proven && r.chance.excuse() {
+		r.Search()
+	}
 	if r.excess == 0 {
 		r.run = tally{since: now}
 	}
-	r.cycle.refused++
-	r.run.refused++
+	r.cycle.refused, r.run.refused, r.refused = r.cycle.refused+1, r.run.refused+1, true
 	doubt := r.doubt()
-	if r.excess += 1 - doubt.Margin; r.excess < doubt.Alarm {
-		return
-	}
-	if r.On() {
+	switch r.excess += 1 - doubt.Margin; {
+	case r.excess < doubt.Alarm:
+	case r.On():
 		r.cut(now)
-		return
+	default:
+		delivered := r.run.perSecond(now, time.Second)
+		r.Start(now)
+		r.perSecond = max(r.perSecond, delivered)
 	}
-	delivered := r.run.perSecond(now, time.Second)
-	r.Start(now)
-	r.perSecond = max(r.perSecond, delivered)
 }
 
 // cut slows to what the upstream has shown it can take.
 func (r *Rate) cut(now time.Time) {
-	// Both tallies understate: the cycle if the upstream sat idle for part of it,
-	// the run because it is short.
-	measured := max(r.cycle.perSecond(now, r.Gap()), r.run.perSecond(now, 100*time.Millisecond+4*r.Gap()))
-	if r.climbed() > 0 { // the cruise was seen through, so what it delivered counts too
-		share := r.cycle.delivered / (r.cycle.delivered + r.cycle.refused - r.run.refused)
-		measured, r.setbacks = max(measured, r.capacity*min(share, 1-r.chance())), 0
-	} else if r.setbacks++; r.setbacks > maxSetbacks && r.run.delivered > 0 {
-		r.blameChance() // slowing down is not helping
-	}
-	measured = min(measured/(1-r.chance()), r.perSecond)
-
-	switch r.confirmed = math.Abs(measured-r.capacity) < agreement*r.capacity; {
+	r.reviewChance(now)
+	measured := r.measure(now)
+	switch r.confirmed = r.chance.share() < quiet && agreeBelow*r.capacity < measured && measured < agreeAbove*r.capacity; {
 	case r.cycle.delivered == 0: // a closed door says nothing of its width
 		r.capacity, r.cruise, r.perSecond = 0, 0, max(deepest*r.perSecond, floorRate)
 	case r.confirmed:
@@ -199,6 +190,32 @@ func (r *Rate) cut(now time.Time) {
 		r.cruiseAt(measured, firstCruise)
 	}
 	r.cycle, r.run, r.excess, r.lastSent = tally{since: now}, tally{}, 0, now
+}
+
+// reviewChance keeps a mild overload from passing for chance. The first climb,
+// far below the capacity, gave the fairest estimate.
+func (r *Rate) reviewChance(now time.Time) {
+	if share := r.chance.share(); r.proven == 0 || share < r.wasted {
+		r.wasted = share
+	}
+	delivered := r.cycle.perSecond(now.Add(r.Gap()), r.Gap())
+	// An alarm despite a raised estimate, far above what got through: the limit is real.
+	if r.chance.share() > r.wasted+quiet && r.cycle.delivered > 0 && r.perSecond > 2*delivered {
+		r.chance.assume(r.wasted)
+		r.proven = 0
+	}
+	r.proven = max(r.proven, delivered)
+}
+
+// measure is the capacity. Each tally understates it: the cycle if the upstream
+// sat idle for part of it, the run because it is short.
+func (r *Rate) measure(now time.Time) float64 {
+	delivered := max(r.cycle.perSecond(now, r.Gap()), r.run.perSecond(now, 100*time.Millisecond+4*r.Gap()))
+	if r.climbed() > 0 { // the cruise was seen through, so what it delivered counts too
+		share := r.cycle.delivered / (r.cycle.delivered + r.cycle.refused - r.run.refused)
+		delivered = max(delivered, r.capacity*min(share, 1-r.wasted))
+	}
+	return min(delivered/(1-r.wasted), r.perSecond)
 }
 
 func (r *Rate) cruiseAt(capacity float64, d time.Duration) {
@@ -211,22 +228,9 @@ func (r *Rate) climbed() float64 { return r.cycle.delivered - r.capacity*r.cruis
 // predatesCut reports whether a call's fate was decided by an earlier rate.
 func (r *Rate) predatesCut(sent time.Time) bool { return r.On() && sent.Before(r.cycle.since) }
 
-// blameChance ends the run, and takes its refusals for ones that come at any rate.
-func (r *Rate) blameChance() {
-	fade := min(chanceMemory/(r.ambient.delivered+r.ambient.refused+1), 1)
-	r.ambient.delivered = r.ambient.delivered*fade + r.run.delivered
-	r.ambient.refused = r.ambient.refused*fade + r.run.refused
-	r.run = tally{}
-}
-
-// chance is the share of calls that fail at any rate.
-func (r *Rate) chance() float64 {
-	return min(max(r.ambient.refused-flukes, 0)/(r.ambient.refused+r.ambient.delivered+1), maxChance)
-}
-
 // doubt grows with chance, and includes it in the margin.
 func (r *Rate) doubt() Doubt {
-	d, chance := r.Temper.Searching, r.chance()
+	d, chance := r.Temper.Searching, r.chance.share()
 	if r.confirmed {
 		d = r.Temper.Confirmed
 	}

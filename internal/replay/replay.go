@@ -37,6 +37,7 @@ type Recorder struct {
 	scratch  []byte  // for background reads
 	round    int     // readers of earlier rounds are closed
 	open     int
+	lastCopy *reader
 	released bool
 	closed   bool
 }
@@ -53,14 +54,26 @@ func New(src io.ReadCloser, size int64, limit int) *Recorder {
 
 // Open returns a reader from the first byte. If the size is unknown, closing
 // the reader interrupts its Read, and the bytes it waited for are kept.
-func (r *Recorder) Open() (io.ReadCloser, error) {
+func (r *Recorder) Open() (io.ReadCloser, error) { return r.newReader(false) }
+
+// Copy is Open for Request.GetBody. It closes the previous copy if that was
+// never read: net/http abandons one when it finds no connection to resend on.
+func (r *Recorder) Copy() (io.ReadCloser, error) { return r.newReader(true) }
+
+func (r *Recorder) newReader(isCopy bool) (io.ReadCloser, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.dropped > 0 {
 		return nil, errTooLarge
 	}
-	r.open++
-	return &reader{Recorder: r, openedIn: r.round}, nil
+	opened := &reader{Recorder: r, openedIn: r.round}
+	if r.open++; isCopy {
+		if r.lastCopy != nil && r.lastCopy.offset == 0 {
+			r.lastCopy.close()
+		}
+		r.lastCopy = opened
+	}
+	return opened, nil
 }
 
 // Whole reports whether everything read so far is kept and sound.
@@ -202,11 +215,12 @@ func (r *reader) readMore(p []byte) (n int) {
 	return n
 }
 
-func (r *reader) Close() error {
-	return r.update(func() {
-		if r.openedIn == r.round {
-			r.open--
-		}
-		r.openedIn = -1
-	})
+func (r *reader) Close() error { return r.update(r.close) }
+
+// close requires that mu is held.
+func (r *reader) close() {
+	if r.openedIn == r.round {
+		r.open--
+	}
+	r.openedIn = -1
 }

@@ -1,0 +1,274 @@
+package respite_test
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/sony/gobreaker/v2"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/respite/respite"
+	"github.com/respite/respite/respitetest"
+)
+
+type counts = gobreaker.Counts
+
+var down = reply{Status: 503}
+
+// tripped returns a rig whose circuit has just opened, on calls to "/".
+func tripped(t *testing.T, script respitetest.Script, method string, opts ...respite.Option) *rig {
+	r := inMemory(t, script, opts...)
+	for len(r.seen(respite.EventCircuitOpen)) == 0 {
+		require.Less(t, r.up.Count(), 20, "the circuit did not open")
+		r.do(respite.Override(t.Context(), once, respite.WithPatience(0)), method, "/")
+	}
+	return r
+}
+
+// traffic starts n calls, one each gap.
+func traffic(n int, gap time.Duration, call func(i int) result) []result {
+	return crowd(n, func(i int) result {
+		time.Sleep(time.Duration(i) * gap)
+		return call(i)
+	})
+}
+
+func brokenPath(path string) respitetest.Script {
+	return func(r respitetest.Request) reply {
+		if r.URL.Path == path {
+			return down
+		}
+		return reply{Delay: 10 * ms}
+	}
+}
+
+func TestCircuit(t *testing.T) {
+	virtual(t, "rides out a blip without spending attempts", func(t *testing.T) {
+		r := tripped(t, statuses(200).Outage(0, 4500*ms, down), "GET")
+		results := crowd(100, func(int) result { return r.get("/") })
+		allOK(t, results)
+		assert.Less(t, r.up.Count(), 100+40)
+		assert.Len(t, r.seen(respite.EventCircuitClosed), 1)
+	})
+	virtual(t, "fails fast after the ride-out", func(t *testing.T) {
+		r := tripped(t, statuses(503), "GET")
+		for _, got := range crowd(100, func(int) result { return r.get("/") }) {
+			assert.LessOrEqual(t, got.took, 5*time.Second)
+		}
+		time.Sleep(time.Second)
+		r.do(respite.Override(t.Context(), once), "GET", "/") // the probe
+		status := r.Status()[0]
+		assert.Equal(t, gobreaker.StateOpen, status.Circuit)
+
+		returns := map[time.Time]bool{}
+		for range 50 {
+			got := r.get("/")
+			require.ErrorIs(t, got.err, respite.ErrCircuitOpen)
+			assert.Zero(t, got.took)
+			assert.False(t, got.failure(t).Timeout())
+			assert.False(t, got.failure(t).RetryAt.Before(status.NextProbe))
+			returns[got.failure(t).RetryAt] = true
+		}
+		assert.Len(t, returns, 50)
+	})
+	virtual(t, "probes grow apart and are jittered", func(t *testing.T) {
+		r := tripped(t, statuses(503), "GET", respite.WithRideOut(0), once)
+		before := r.up.Count()
+		for range 12_000 {
+			time.Sleep(10 * ms)
+			r.get("/")
+		}
+		at := r.arrivals()[before-1:]
+		between(t, 80*ms, 130*ms, at[1]-at[0])
+		gaps := map[time.Duration]bool{}
+		for i := len(at) - 15; i < len(at); i++ {
+			between(t, 3500*ms, 4510*ms, at[i]-at[i-1])
+			gaps[at[i]-at[i-1]] = true
+		}
+		assert.Greater(t, len(gaps), 5)
+	})
+	virtual(t, "probes honour a hint", func(t *testing.T) {
+		r := tripped(t, sequence(respitetest.RetryAfter(503, 30*time.Second)), "GET", once)
+		before := r.up.Count()
+		traffic(29, time.Second, func(int) result { return r.get("/") })
+		assert.Equal(t, before, r.up.Count())
+	})
+	virtual(t, "a hung upstream trips it", func(t *testing.T) {
+		r := inMemory(t, sequence(respitetest.Hang))
+		for range 10 {
+			assert.ErrorIs(t, r.do(within(t, 2*time.Minute), "GET", "/").err, context.DeadlineExceeded)
+		}
+		assert.Len(t, r.seen(respite.EventCircuitOpen), 1)
+	})
+	virtual(t, "cancellations and 429s do not", func(t *testing.T) {
+		r := inMemory(t, sequence(respitetest.Hang))
+		for range 200 {
+			ctx, cancel := context.WithCancel(t.Context())
+			time.AfterFunc(time.Second, cancel)
+			assert.ErrorIs(t, r.do(ctx, "GET", "/").err, context.Canceled)
+		}
+		assert.Empty(t, r.Status())
+
+		r = inMemory(t, statuses(429), once)
+		crowd(200, func(int) result { return r.get("/") })
+		assert.Empty(t, r.seen(respite.EventCircuitOpen))
+	})
+	virtual(t, "one call probes, and a hung probe does not wedge it", func(t *testing.T) {
+		r := tripped(t, statuses(200).Outage(0, ms, down).Outage(ms, time.Second, respitetest.Hang), "GET")
+		before := r.up.Count()
+		go r.do(within(t, time.Hour), "GET", "/")
+		time.Sleep(time.Second)
+		assert.Equal(t, gobreaker.StateHalfOpen, r.Status()[0].Circuit)
+
+		var second result
+		var wg sync.WaitGroup
+		wg.Go(func() { second = r.get("/") })
+		synctest.Wait()
+		assert.Equal(t, before+1, r.up.Count())
+		wg.Wait()
+		assert.Equal(t, 200, second.status)
+	})
+	virtual(t, "a cancelled probe hands over at once", func(t *testing.T) {
+		r := tripped(t, statuses(200).Outage(0, ms, down).Outage(ms, 500*ms, respitetest.Hang), "GET")
+		ctx, cancel := context.WithCancel(t.Context())
+		time.AfterFunc(time.Second, cancel)
+		go r.do(ctx, "GET", "/")
+		synctest.Wait()
+		assert.Equal(t, result{status: 200, attempts: 1, took: time.Second}, r.get("/"))
+	})
+	virtual(t, "an outage long over fails nobody", func(t *testing.T) {
+		r := tripped(t, sequence(reply{Delay: 50 * ms}).Outage(0, time.Second, down), "GET")
+		time.Sleep(3 * time.Minute)
+		allOK(t, crowd(20, func(int) result { return r.get("/") }))
+	})
+	virtual(t, "a broken route does not fail another", func(t *testing.T) {
+		r := tripped(t, brokenPath("/"), "GET")
+		traffic(600, 100*ms, func(int) result { return r.get("/") })
+		allOK(t, crowd(20, func(int) result { return r.get("/healthy") }))
+	})
+	virtual(t, "a busy broken route is not the probe every time", func(t *testing.T) {
+		r := inMemory(t, brokenPath("/busy").Outage(0, 20*time.Second, down), once)
+		go traffic(4000, 10*ms, func(int) result { return r.get("/busy") })
+		results := traffic(81, 503*ms, func(int) result { return r.get("/rare") })
+		assert.Equal(t, 200, results[80].status)
+	})
+	virtual(t, "the user's backoff keeps its schedule", func(t *testing.T) {
+		r := inMemory(t, statuses(200).Outage(0, 150*time.Second, down), steps(time.Minute))
+		go traffic(20_000, 10*ms, func(int) result { return r.do(respite.Override(t.Context(), once), "GET", "/") })
+		got := r.get("/")
+		assert.Equal(t, []any{200, 3 * time.Minute}, []any{got.status, got.took})
+		time.Sleep(time.Minute)
+	})
+	virtual(t, "a response too large to keep becomes an error", func(t *testing.T) {
+		for size, kept := range map[int]bool{1000: true, 100_000: false} {
+			body := strings.Repeat("x", size)
+			trip := respite.WithBreaker(respite.BreakerSettings{ReadyToTrip: func(counts) bool { return true }})
+			got := inMemory(t, sequence(reply{Status: 503, Body: body}), trip, respite.WithRideOut(0)).get("/")
+			if kept {
+				assert.Equal(t, body, got.body)
+			} else {
+				assert.ErrorIs(t, got.err, respite.ErrCircuitOpen)
+				assert.Equal(t, 503, got.failure(t).LastStatus)
+			}
+		}
+	})
+	virtual(t, "each origin has its own, however spelled", func(t *testing.T) {
+		r := tripped(t, statuses(503), "GET", respite.WithRideOut(0), once)
+		for url, refused := range map[string]bool{"HTTPS://API.Test:443": true, "https://api.test:8443": false, "http://api.test": false, "https://other.test": false} {
+			assert.Equal(t, refused, send(r, request(t, t.Context(), "GET", url, nil)).err != nil, url)
+		}
+	})
+	virtual(t, "an observer may use the transport", func(t *testing.T) {
+		var r *rig
+		var seen []gobreaker.State
+		r = inMemory(t, statuses(200).Outage(0, time.Second, down), quick, respite.WithObserver(func(_ context.Context, e respite.Event) {
+			if e.Kind == respite.EventCircuitOpen || e.Kind == respite.EventCircuitClosed {
+				seen = append(seen, r.Status()[0].Circuit)
+				send(r, request(t, t.Context(), "GET", "https://alerts.test", nil))
+			}
+		}))
+		for r.get("/").status != 200 {
+		}
+		assert.Equal(t, []gobreaker.State{gobreaker.StateOpen, gobreaker.StateClosed}, seen)
+	})
+	virtual(t, "turned off", func(t *testing.T) {
+		r := inMemory(t, statuses(503), once, respite.Without(respite.Circuit))
+		crowd(200, func(int) result { return r.get("/") })
+		assert.Equal(t, 200, r.up.Count())
+	})
+}
+
+// capacity allows perSecond calls in each tenth of a second, pro rata, and refuses the rest.
+func capacity(perSecond, refusal int) respitetest.Script {
+	used := map[time.Duration]int{}
+	return func(r respitetest.Request) reply {
+		tenth := r.At.Truncate(100 * ms)
+		if used[tenth]++; used[tenth] > perSecond/10 {
+			return reply{Status: refusal, Delay: 20 * ms}
+		}
+		return reply{Delay: 20 * ms}
+	}
+}
+
+func TestRamp(t *testing.T) {
+	herd := func(t *testing.T, opts ...respite.Option) *rig {
+		r := tripped(t, sequence(reply{Delay: 20 * ms}).Outage(0, time.Minute, down), "GET", respite.WithPatience(time.Hour), respite.Combine(opts...))
+		allOK(t, traffic(1000, ms, func(i int) result { return r.get("/?n=" + fmt.Sprintf("%04d", i)) }))
+		return r
+	}
+	virtual(t, "waiters leave in order, slowly at first", func(t *testing.T) {
+		r := herd(t)
+		served := slices.DeleteFunc(r.up.Received(), func(r respitetest.Request) bool { return r.Reply.Status != 200 })
+		between(t, 400*ms, 2*time.Second, served[30].At-served[0].At)
+		assert.True(t, slices.IsSortedFunc(served[:500], func(a, b respitetest.Request) int {
+			if a.URL.RawQuery < "n=0050" || b.URL.RawQuery < "n=0050" { // probes went to the back
+				return 0
+			}
+			return strings.Compare(a.URL.RawQuery, b.URL.RawQuery)
+		}))
+		for _, got := range crowd(500, func(int) result { return r.get("/") }) {
+			assert.Equal(t, 20*ms, got.took, "the ramp ends with the backlog")
+		}
+	})
+	virtual(t, "turned off", func(t *testing.T) {
+		assert.Greater(t, busiest(herd(t, respite.Without(respite.Ramp)).arrivals(), 100*ms), 900)
+	})
+	virtual(t, "gives way to an overload", func(t *testing.T) {
+		r := tripped(t, capacity(100, 503).Outage(0, 2*time.Second, down), "GET")
+		results := traffic(150*60, time.Second/150, func(int) result { return r.get("/") })
+		prompt := slices.DeleteFunc(results[150*50:], func(r result) bool { return r.status != 200 || r.took > 100*ms })
+		assert.Greater(t, len(prompt), 800)
+	})
+	virtual(t, "is not stalled by a broken route in the backlog", func(t *testing.T) {
+		r := tripped(t, brokenPath("/broken").Outage(0, 3*time.Second, down), "GET")
+		results := traffic(2000, ms, func(i int) result { return r.do(within(t, 30*time.Second), "GET", []string{"/", "/broken"}[i%2]) })
+		for pair := range slices.Chunk(results, 2) {
+			require.Equal(t, 200, pair[0].status, pair[0].err)
+		}
+	})
+}
+
+func TestRetryBudget(t *testing.T) {
+	overload := func(t *testing.T, opts ...respite.Option) int {
+		r := inMemory(t, capacity(100, 503), respite.Without(respite.Circuit), respite.Combine(opts...))
+		traffic(6000, 5*ms, func(int) result { return r.get("/") })
+		return r.up.Count() - 6000
+	}
+	virtual(t, "stops retries in an overload", func(t *testing.T) { assert.Less(t, overload(t), 600) })
+	virtual(t, "turned off", func(t *testing.T) { assert.Greater(t, overload(t, respite.Without(respite.RetryBudget)), 6000) })
+	virtual(t, "never stops a lone caller", func(t *testing.T) {
+		n := 0
+		r := inMemory(t, func(respitetest.Request) reply { n++; return reply{Status: []int{200, 503, 503}[n%3]} })
+		for range 500 {
+			require.Equal(t, http.StatusOK, r.get("/").status)
+		}
+	})
+}

@@ -1,0 +1,220 @@
+package respite_test
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/respite/respite"
+	"github.com/respite/respite/respitetest"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+const (
+	api = "https://api.test"
+	ms  = time.Millisecond
+)
+
+type reply = respitetest.Reply
+
+var (
+	quick    = steps(ms)
+	once     = respite.WithMaxAttempts(1)
+	statuses = respitetest.Statuses
+	sequence = respitetest.Sequence
+)
+
+// steps is a ladder without jitter.
+func steps(delays ...time.Duration) respite.Option {
+	return respite.WithBackoff(respite.Ladder(delays...).WithJitter(respite.NoJitter))
+}
+
+// virtual runs a subtest on the virtual clock.
+func virtual(t *testing.T, name string, test func(*testing.T)) {
+	t.Helper()
+	t.Run(name, func(t *testing.T) { synctest.Test(t, test) })
+}
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
+
+// A rig is a transport in front of a scripted upstream.
+type rig struct {
+	*respite.Transport
+	t   testing.TB
+	up  *respitetest.Upstream
+	url string
+
+	mu     sync.Mutex
+	events []respite.Event
+}
+
+func inMemory(t testing.TB, script respitetest.Script, opts ...respite.Option) *rig {
+	up := respitetest.New(script)
+	return newRig(t, up, up, api, opts)
+}
+
+func onWire(t testing.TB, proto protocol, script respitetest.Script, opts ...respite.Option) *rig {
+	up := respitetest.New(script)
+	server := serve(t, proto, up)
+	return newRig(t, up, server.Client().Transport, server.URL, opts)
+}
+
+func newRig(t testing.TB, up *respitetest.Upstream, base http.RoundTripper, url string, opts []respite.Option) *rig {
+	r := &rig{t: t, up: up, url: url}
+	r.Transport = respite.MustNew(base, respite.Combine(opts...), respite.WithObserver(func(_ context.Context, e respite.Event) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.events = append(r.events, e)
+	}))
+	return r
+}
+
+func (r *rig) seen(kind respite.EventKind) []respite.Event {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(r.events), func(e respite.Event) bool { return e.Kind != kind })
+}
+
+// arrivals is when each request reached the upstream.
+func (r *rig) arrivals() (at []time.Duration) {
+	for _, req := range r.up.Received() {
+		at = append(at, req.At)
+	}
+	return at
+}
+
+func (r *rig) get(path string, header ...string) result {
+	return r.do(context.Background(), http.MethodGet, path, header...)
+}
+
+func (r *rig) do(ctx context.Context, method, path string, header ...string) result {
+	var body io.Reader
+	if method != http.MethodGet {
+		body = strings.NewReader("payload")
+	}
+	return send(r, request(r.t, ctx, method, r.url+path, body, header...))
+}
+
+func request(t testing.TB, ctx context.Context, method, url string, body io.Reader, header ...string) *http.Request {
+	req, err := http.NewRequestWithContext(ctx, method, url, body)
+	require.NoError(t, err)
+	for pair := range slices.Chunk(header, 2) {
+		req.Header[pair[0]] = []string{pair[1]}
+	}
+	return req
+}
+
+// A result is a finished call, with its body read.
+type result struct {
+	status, attempts int
+	body             string
+	err              error
+	took             time.Duration
+}
+
+func send(rt http.RoundTripper, req *http.Request) (r result) {
+	began := time.Now()
+	defer func() { r.took = time.Since(began) }()
+	resp, err := rt.RoundTrip(req)
+	if err != nil {
+		return result{err: err}
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
+	return result{status: resp.StatusCode, attempts: respite.Attempts(resp), body: string(body), err: err}
+}
+
+func (r result) failure(t testing.TB) *respite.Error {
+	t.Helper()
+	var e *respite.Error
+	require.ErrorAs(t, r.err, &e)
+	return e
+}
+
+// crowd makes n calls at once.
+func crowd(n int, call func(i int) result) []result {
+	results := make([]result, n)
+	var wg sync.WaitGroup
+	for i := range n {
+		wg.Go(func() { results[i] = call(i) })
+	}
+	wg.Wait()
+	return results
+}
+
+func allOK(t testing.TB, results []result) {
+	t.Helper()
+	assert.Empty(t, slices.DeleteFunc(slices.Clone(results), func(r result) bool { return r.status == http.StatusOK }))
+}
+
+func within(t testing.TB, d time.Duration) context.Context {
+	ctx, cancel := context.WithTimeout(context.Background(), d)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+func between(t testing.TB, lo, hi, got time.Duration) {
+	t.Helper()
+	assert.Truef(t, lo <= got && got <= hi, "%v is not between %v and %v", got, lo, hi)
+}
+
+// busiest is the most arrivals in any one window.
+func busiest(arrivals []time.Duration, window time.Duration) (most int) {
+	for i, at := range arrivals {
+		end, _ := slices.BinarySearch(arrivals, at+window)
+		most = max(most, end-i)
+	}
+	return most
+}
+
+type protocol string
+
+const (
+	http1 protocol = "HTTP1"
+	http2 protocol = "HTTP2"
+)
+
+func bothProtocols(t *testing.T, test func(*testing.T, protocol)) {
+	for _, proto := range []protocol{http1, http2} {
+		t.Run(string(proto), func(t *testing.T) { test(t, proto) })
+	}
+}
+
+func serve(t testing.TB, proto protocol, handler http.Handler) *httptest.Server {
+	server := httptest.NewUnstartedServer(handler)
+	if server.EnableHTTP2 = proto == http2; server.EnableHTTP2 {
+		server.StartTLS()
+	} else {
+		server.Start()
+	}
+	t.Cleanup(server.Close)
+	return server
+}
+
+// A oneShot is a body that can be read once, and knows if it was closed.
+type oneShot struct {
+	io.Reader
+	closed atomic.Int32
+}
+
+func (b *oneShot) Close() error {
+	b.closed.Add(1)
+	return nil
+}
+
+func stream(text string) *oneShot { return &oneShot{Reader: strings.NewReader(text)} }

@@ -1,0 +1,141 @@
+package respite_test
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/respite/respite"
+	"github.com/respite/respite/respitetest"
+)
+
+func TestFates(t *testing.T) {
+	type outcome = respite.Result
+	const done, permanent, later, unknown = respite.FateDone, respite.FatePermanent, respite.FateLater, respite.FateUnknown
+	for name, c := range map[string]struct {
+		method  string
+		replies []reply // one call each
+		want    outcome
+	}{
+		"success":             {"GET", []reply{{}}, outcome{Fate: done, Sent: true}},
+		"write":               {"POST", []reply{{}}, outcome{Fate: done, Sent: true, Wrote: true}},
+		"redirected":          {"POST", []reply{{Status: 307}}, outcome{Fate: done, Sent: true}},
+		"rejected":            {"POST", []reply{{Status: 422}}, outcome{Fate: permanent, Sent: true}},
+		"expected 404":        {"GET", []reply{{Status: 404}, {}}, outcome{Fate: done, Sent: true}},
+		"failed":              {"GET", []reply{down}, outcome{Fate: later, After: 30 * time.Second, Sent: true, Spent: true}},
+		"unreachable":         {"POST", []reply{{Unreachable: true}}, outcome{Fate: later, After: 30 * time.Second, Spent: true}},
+		"long hint":           {"POST", []reply{respitetest.RetryAfter(503, 48*time.Hour)}, outcome{Fate: later, After: 48 * time.Hour, Sent: true, Spent: true}},
+		"swallowed failure":   {"GET", []reply{down, {Status: 404}, {}}, outcome{Fate: later, After: 30 * time.Second, Sent: true, Spent: true}},
+		"longest of two":      {"GET", []reply{respitetest.RetryAfter(503, time.Hour), down}, outcome{Fate: later, After: time.Hour, Sent: true, Spent: true}},
+		"write, then refusal": {"POST", []reply{{}, {Status: 429}}, outcome{Fate: later, After: 30 * time.Second, Sent: true, Spent: true, Wrote: true}},
+		"write lost":          {"POST", []reply{{Drop: true}, {Status: 429}}, outcome{Fate: unknown, Sent: true, Spent: true}},
+		"write behind a 502":  {"POST", []reply{{Status: 502}}, outcome{Fate: unknown, Sent: true, Spent: true}},
+		"write timed out":     {"POST", []reply{respitetest.Hang}, outcome{Fate: unknown, Sent: true, Spent: true}},
+		"read timed out":      {"GET", []reply{respitetest.Hang}, outcome{Fate: later, After: 30 * time.Second, Sent: true, Spent: true}},
+	} {
+		virtual(t, name, func(t *testing.T) {
+			// A key of the transport's own making cannot protect the job's next run.
+			r := inMemory(t, sequence(c.replies...), steps(seconds(10, 20, 30, 40)...), respite.WithIdempotencyKey())
+			ctx, release := respite.NoWait(within(t, time.Second), 3)
+			for range c.replies {
+				r.do(ctx, c.method, "/")
+			}
+			assert.Equal(t, len(c.replies), r.up.Count())
+			got := release.Result()
+			assert.Equal(t, got.Fate == done, got.Reason == "")
+			got.Reason = ""
+			assert.Equal(t, c.want, got)
+			after, again := release.After()
+			assert.Equal(t, []any{c.want.After, c.want.Fate == later}, []any{after, again})
+		})
+	}
+}
+
+func TestNoWaitAtAGate(t *testing.T) {
+	for name, c := range map[string]struct {
+		shut  func(*testing.T) *rig
+		least time.Duration
+	}{
+		"circuit": {func(t *testing.T) *rig { return tripped(t, statuses(503), "GET") }, 80 * ms},
+		"hold": {func(t *testing.T) *rig {
+			r := inMemory(t, refusedOnce(20*time.Second), once, respite.WithPatience(0))
+			r.get("/")
+			return r
+		}, 20 * time.Second},
+		"limit": {func(t *testing.T) *rig {
+			r := inMemory(t, statuses(200), respite.WithRateLimit(5, 1))
+			r.get("/")
+			return r
+		}, 200 * ms},
+	} {
+		virtual(t, name, func(t *testing.T) {
+			r := c.shut(t)
+			var returns []time.Duration
+			for range 1000 {
+				ctx, release := respite.NoWait(respite.Override(t.Context(), respite.WithPatience(time.Hour)), 1)
+				require.Zero(t, r.do(ctx, "GET", "/").took)
+				got := release.Result()
+				require.Equal(t, respite.Result{Fate: respite.FateLater, Reason: got.Reason, After: got.After}, got)
+				returns = append(returns, got.After)
+			}
+			slices.Sort(returns)
+			assert.GreaterOrEqual(t, returns[0], c.least)
+			assert.Less(t, busiest(returns, time.Second), 100, "released jobs come back as a stream")
+		})
+	}
+	virtual(t, "a brief wait is taken in place", func(t *testing.T) {
+		r := inMemory(t, statuses(200), respite.WithRateLimit(20, 1))
+		ctx, release := respite.NoWait(t.Context(), 1)
+		assert.Equal(t, 100*ms, batch(t, 1, 3, func(int) result { return r.do(ctx, "GET", "/") }))
+		assert.Equal(t, respite.FateDone, release.Result().Fate)
+	})
+	virtual(t, "a failed probe waits for the next", func(t *testing.T) {
+		r := tripped(t, statuses(503), "GET")
+		time.Sleep(time.Minute)
+		ctx, release := respite.NoWait(t.Context(), 1)
+		assert.Equal(t, 503, r.do(ctx, "GET", "/").status)
+		assert.GreaterOrEqual(t, release.Result().After, time.Until(r.Status()[0].NextProbe))
+	})
+}
+
+func TestBind(t *testing.T) {
+	virtual(t, "", func(t *testing.T) {
+		r := inMemory(t, sequence(respitetest.RetryAfter(503, time.Hour), reply{Body: "text"}, respitetest.Hang), once)
+		var job context.Context
+		sdk := &http.Client{Timeout: time.Minute, Transport: r.Bind(func() context.Context { return job })}
+		get := func() (string, error) {
+			resp, err := sdk.Get(api)
+			if err != nil {
+				return "", err
+			}
+			defer resp.Body.Close()
+			body, err := io.ReadAll(resp.Body)
+			return string(body), err
+		}
+
+		job, release := respite.NoWait(t.Context(), 1)
+		_, _ = get()
+		assert.GreaterOrEqual(t, release.Result().After, time.Hour)
+
+		job = nil
+		body, err := get()
+		assert.Equal(t, []any{"text", nil}, []any{body, err})
+
+		for took, ctx := range map[time.Duration]func() context.Context{
+			time.Second: func() context.Context { return within(t, time.Second) },
+			time.Minute: t.Context,
+		} {
+			job = ctx()
+			began := time.Now()
+			_, err = get()
+			assert.ErrorIs(t, err, context.DeadlineExceeded)
+			assert.Equal(t, took, time.Since(began))
+		}
+	})
+}

@@ -1,0 +1,127 @@
+package respite_test
+
+import (
+	"context"
+	"flag"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/respite/respite"
+	"github.com/respite/respite/respitetest"
+)
+
+var fullScale = flag.Bool("scale", false, "run the scale tests at full size")
+
+// scaled is a tenth of n by default, which still overfills the transport's table.
+func scaled(n int) int {
+	if *fullScale {
+		return n
+	}
+	return n / 10
+}
+
+// A countingContext counts how often its waiter looks up.
+type countingContext struct {
+	context.Context
+	looks *atomic.Int64
+}
+
+func (c countingContext) Err() error {
+	c.looks.Add(1)
+	return c.Context.Err()
+}
+
+func TestManyWaiters(t *testing.T) {
+	waiters := scaled(100_000)
+	virtual(t, "", func(t *testing.T) {
+		r := tripped(t, statuses(200).Outage(0, ms, down), "GET", respite.WithPatience(time.Hour))
+		ctx, cancel := context.WithCancel(t.Context())
+		var looks atomic.Int64
+		req := request(t, countingContext{ctx, &looks}, "GET", api, nil)
+
+		start := make(chan struct{})
+		var wg sync.WaitGroup
+		for range waiters {
+			wg.Go(func() {
+				<-start
+				send(r, req)
+			})
+		}
+		synctest.Wait()
+		before := heapInUse()
+		close(start)
+		synctest.Wait()
+		each := (heapInUse() - before) / int64(waiters)
+		t.Logf("%d waiters, %d bytes of heap each", waiters, each)
+		assert.Less(t, each, int64(1024))
+		require.Equal(t, waiters, r.Status()[0].Waiting)
+
+		looks.Store(0)
+		sent := r.up.Count()
+		time.Sleep(time.Second)
+		assert.Greater(t, r.up.Count()-sent, 10)
+		assert.Less(t, looks.Load(), int64(5*(r.up.Count()-sent)), "only the front of the line wakes")
+		cancel()
+		wg.Wait()
+		assert.Zero(t, r.Status()[0].Waiting)
+	})
+}
+
+func TestStateIsBounded(t *testing.T) {
+	n := scaled(1_000_000)
+	letters := func(i int) string {
+		word := []byte(strconv.Itoa(i))
+		for i := range word {
+			word[i] += 'a' - '0'
+		}
+		return string(word)
+	}
+	for name, c := range map[string]struct {
+		vary  func(req *http.Request, i int)
+		reply reply
+	}{
+		"failing hosts":    {func(req *http.Request, i int) { req.URL.Host = letters(i) + ".test" }, down},
+		"throttled tokens": {func(req *http.Request, i int) { req.Header.Set("Authorization", letters(i)) }, reply{Status: 429}},
+		"metered tokens":   {func(req *http.Request, i int) { req.Header.Set("Authorization", letters(i)) }, reply{Status: 200}.With("X-RateLimit-Remaining", "9")},
+		"throttled paths": {func(req *http.Request, i int) {
+			req.URL.Path = strings.ReplaceAll(letters(i), "", "/")
+		}, reply{Status: 429}},
+	} {
+		virtual(t, name, func(t *testing.T) {
+			answer := down
+			rt := respite.MustNew(roundTripper(func(*http.Request) (*http.Response, error) {
+				return &http.Response{StatusCode: answer.Status, Header: answer.Header}, nil
+			}), once, respite.WithRideOut(0), respite.WithMaxWait(0), respite.Without(respite.LearnedRate))
+			dead, held := request(t, t.Context(), "GET", "https://dead.test", nil), request(t, t.Context(), "GET", "https://held.test", nil)
+			for send(rt, dead).err == nil {
+			}
+			answer = respitetest.RetryAfter(429, 10*time.Second)
+			send(rt, held)
+
+			answer = c.reply
+			before := heapInUse()
+			req := request(t, t.Context(), "GET", api, nil)
+			for i := range n {
+				c.vary(req, i)
+				send(rt, req)
+			}
+			grown := heapInUse() - before
+			t.Logf("%d %s: %d MiB", n, name, grown>>20)
+			assert.Less(t, grown, int64(64<<20))
+			assert.ErrorIs(t, send(rt, dead).err, respite.ErrCircuitOpen)
+			assert.ErrorIs(t, send(rt, held).err, respite.ErrLimited)
+
+			time.Sleep(time.Hour)
+			assert.Empty(t, rt.Status())
+		})
+	}
+}

@@ -11,6 +11,8 @@ import (
 const (
 	// briefWait is the longest that a NoWait call stays for its turn.
 	briefWait = 100 * time.Millisecond
+	// fleetRoundTrip is how long asking for a token may take before it counts as a wait.
+	fleetRoundTrip = 5 * time.Millisecond
 	// minSpread is the least window over which refused calls are told to return.
 	minSpread = 500 * time.Millisecond
 )
@@ -80,7 +82,9 @@ func (c *call) queue(a *admission) (waited Event, end *stop) {
 		} else {
 			end = sleep(c.req, r.lookAgain, a.waiter.Woken)
 		}
-		waited = Event{Kind: EventWait, Attempt: c.attempts, Reason: cmp.Or(waited.Reason, r.reason), Duration: time.Since(a.plea.since)}
+		if took := time.Since(a.plea.since); !r.needToken || took > fleetRoundTrip {
+			waited = Event{Kind: EventWait, Attempt: c.attempts, Reason: cmp.Or(waited.Reason, r.reason), Duration: took}
+		}
 		if end != nil {
 			return waited, end
 		}

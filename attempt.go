@@ -13,6 +13,7 @@ import (
 
 // An attempt is one trip through the base transport.
 type attempt struct {
+	number int
 	body   attemptBody
 	traced bool
 
@@ -99,6 +100,9 @@ func (a *attempt) blame(err error, onWire bool) fault {
 		return faultBody
 	}
 	f, typed := classify(err, a.reach)
+	if f == faultUnsent && a.reach == reachConnected && resentByNetHTTP(a.Request) {
+		return faultBroken // it was sent, and the dial that failed was for a second try
+	}
 	if typed || errors.Is(err, context.Canceled) {
 		return f
 	}

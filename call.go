@@ -86,6 +86,7 @@ func (c *call) try() {
 	// Tracing allocates, which the first try of a GET must not.
 	a.Request, a.body, a.traced = c.req, body, c.attempts > 0 || c.req.Method != http.MethodGet && c.req.Method != ""
 	c.attempts++
+	a.number = c.attempts
 	if hedged {
 		c.race()
 		return

@@ -167,7 +167,7 @@ func (c *call) admitHedge() (ok bool) {
 // launch starts an attempt that takes over the call's ticket.
 func (c *call) launch(body attemptBody, ended chan<- *runner) *runner {
 	ctx, cancel := context.WithCancel(c.req.Context())
-	r := &runner{attempt: attempt{body: body, traced: true}, ticket: c.ticket, began: time.Now(), cancel: cancel}
+	r := &runner{attempt: attempt{number: c.attempts, body: body, traced: true}, ticket: c.ticket, began: time.Now(), cancel: cancel}
 	r.Request, c.ticket = c.req, ticket{}
 	t, timeout := c.transport, c.config.attemptTimeout
 	go func() {

@@ -34,6 +34,12 @@ func hasIdempotencyKey(h http.Header) bool {
 	return false
 }
 
+// resentByNetHTTP reports whether net/http may itself resend req after writing it.
+func resentByNetHTTP(req *http.Request) bool {
+	return slices.Contains([]string{"", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace}, req.Method) ||
+		len(req.Header["Idempotency-Key"])+len(req.Header["X-Idempotency-Key"]) > 0
+}
+
 func withIdempotencyKey(req *http.Request) *http.Request {
 	keyed := req.Clone(req.Context())
 	if keyed.Header == nil {

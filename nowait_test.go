@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"slices"
 	"testing"
 	"time"
@@ -102,6 +103,24 @@ func TestNoWaitAtAGate(t *testing.T) {
 		assert.Equal(t, 503, r.do(ctx, "GET", "/").status)
 		assert.GreaterOrEqual(t, release.Result().After, time.Until(r.Status()[0].NextProbe))
 	})
+}
+
+// net/http resends a keyed request by itself, so a failed dial may be the second.
+func TestWriteLostInACrashIsUnknown(t *testing.T) {
+	var server *httptest.Server
+	server = serve(t, http1, http.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) {
+		if req.Method == http.MethodPost {
+			server.Listener.Close()
+			panic(http.ErrAbortHandler)
+		}
+	}))
+	rt := respite.MustNew(server.Client().Transport, respite.WithIdempotencyKey())
+	require.Equal(t, 200, send(rt, request(t, t.Context(), "GET", server.URL, nil)).status)
+
+	ctx, release := respite.NoWait(t.Context(), 1)
+	send(rt, request(t, ctx, "POST", server.URL, nil))
+	assert.Equal(t, respite.FateUnknown, release.Result().Fate)
+	assert.True(t, release.Result().Sent)
 }
 
 func TestBind(t *testing.T) {

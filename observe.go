@@ -26,6 +26,7 @@ type EventKind string
 
 const (
 	// EventAttempt is an attempt that ended. Duration is how long it took.
+	// A hedged copy that is called off has none.
 	EventAttempt EventKind = "attempt"
 	// EventRetry is the decision to try again. Duration is the delay ahead.
 	EventRetry EventKind = "retry"
@@ -72,7 +73,7 @@ func (c *call) emit(e Event) {
 
 // report tells of an attempt, and of what it did to the circuit.
 func (c *call) report(a *attempt, began time.Time) {
-	e := Event{Kind: EventAttempt, Attempt: c.attempts, Status: a.status(), Err: a.Err, Reason: a.verdict.Reason, Duration: time.Since(began)}
+	e := Event{Kind: EventAttempt, Attempt: a.number, Status: a.status(), Err: a.Err, Reason: a.verdict.Reason, Duration: time.Since(began)}
 	c.emit(e)
 	if a.change != "" {
 		e.Kind, e.Duration = a.change, 0

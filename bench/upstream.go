@@ -21,8 +21,9 @@ type hit struct {
 // upstream is an in-memory server. It judges a call on arrival and answers
 // later, so answers overtake one another and their headers are a little stale.
 type upstream struct {
-	start   time.Time
-	latency time.Duration // the mean; an answer takes from half to one and a half times it
+	start     time.Time
+	latency   time.Duration // the mean; an answer takes from half to one and a half times it
+	slowShare float64       // of answers that take 20 times as long
 
 	mu   sync.Mutex
 	rule rule
@@ -60,6 +61,9 @@ func (u *upstream) judge(req *http.Request) (*http.Response, time.Duration) {
 		h.Set("Date", time.Now().UTC().Format(http.TimeFormat))
 	}
 	delay := times(u.latency, 0.5+u.rand.Float64())
+	if u.slowShare > 0 && u.chance(u.slowShare) {
+		delay *= 20
+	}
 	u.hits = append(u.hits, hit{at, at + delay, status})
 	return &http.Response{StatusCode: status, Header: h, Body: http.NoBody, Request: req}, delay
 }

@@ -26,8 +26,9 @@ type Fleet struct {
 	outbox   outbox
 	clock    atomic.Pointer[clock]
 
-	down    atomic.Bool               // the last session failed, and no other has begun
-	takeOff atomic.Pointer[time.Time] // until when Take leaves Redis alone
+	down      atomic.Bool               // the last session failed, and no other has begun
+	takeOff   atomic.Pointer[time.Time] // until when Take leaves Redis alone
+	slowTakes atomic.Int64              // in a row
 
 	stop    context.CancelFunc // nil before Join
 	tried   chan struct{}      // closed once the first session has caught up or failed

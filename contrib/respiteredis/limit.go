@@ -18,6 +18,9 @@ import (
 // nearest to Redis.
 const lookahead = 50 * time.Millisecond
 
+// maxSlowTakes is how many slow answers in a row count as a failure.
+const maxSlowTakes = 3
+
 // maxRefill bounds the time that a limit may take to earn a whole burst.
 const maxRefill = 10 * 365 * 24 * time.Hour
 
@@ -38,6 +41,7 @@ func (f *Fleet) Take(ctx context.Context, key string, limit rate.Limit, burst in
 		ahead = max(min(ahead, time.Until(deadline)/2), 0)
 	}
 	gap := max(time.Duration(float64(time.Second)/float64(limit)), 1)
+	asked := time.Now()
 	result, err := call(ctx, f, f.timeout, func(ctx context.Context) (*redis_rate.Result, error) {
 		bucket, cost := stretch(gap, burst, ahead)
 		return redis_rate.NewLimiter(f.client).AllowN(ctx, f.limitKey(key), bucket, cost)
@@ -46,16 +50,30 @@ func (f *Fleet) Take(ctx context.Context, key string, limit rate.Limit, burst in
 	case ctx.Err() != nil:
 		return 0, ctx.Err()
 	case err != nil:
-		f.takeOff.Store(new(time.Now().Add(rest)))
-		f.troubles.report(unreachable, fmt.Errorf("shared rate limit: %w", err))
+		f.leaveAlone(err)
 		return 0, nil
-	case result.Allowed == 0:
+	}
+
+	// A transport asks for one attempt at a time. If the limit has room and the
+	// answers are slow, it is Redis that holds the requests back.
+	took, early := time.Since(asked), result.ResetAfter-time.Duration(burst)*gap
+	if result.Allowed == 0 || early > 0 || took < max(gap, f.timeout/5) {
+		f.slowTakes.Store(0)
+	} else if f.slowTakes.Add(1) >= maxSlowTakes {
+		f.leaveAlone(fmt.Errorf("slow answers from Redis, the last after %v", took.Round(time.Millisecond)))
+	}
+
+	if result.Allowed == 0 {
 		return max(result.RetryAfter, 1) + respite.Spread(lookahead/4), nil
 	}
-	if early := result.ResetAfter - time.Duration(burst)*gap; early > 0 {
-		await(ctx.Done(), early)
-	}
+	await(ctx.Done(), early)
 	return 0, ctx.Err()
+}
+
+// leaveAlone keeps Redis off the path of requests for a while.
+func (f *Fleet) leaveAlone(why error) {
+	f.takeOff.Store(new(time.Now().Add(rest)))
+	f.troubles.report(unreachable, fmt.Errorf("shared rate limit: %w", why))
 }
 
 // stretch returns a bucket that holds burst attempts and ahead more, and the cost

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/time/rate"
@@ -79,4 +80,37 @@ func TestTakeAtTheEdges(t *testing.T) {
 	require.ErrorIs(t, err, context.Canceled)
 	assert.Empty(t, m.failed)
 	assert.Equal(t, 1, granted(t, 2, m), "a caller's cancellation was taken for an outage")
+}
+
+// A lag is a go-redis hook that delays each script.
+type lag time.Duration
+
+func (lag) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (lag) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook { return next }
+
+func (l lag) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		if cmd.Name() == "evalsha" {
+			time.Sleep(time.Duration(l))
+		}
+		return next(ctx, cmd)
+	}
+}
+
+func TestSlowRedisDoesNotThrottleRequests(t *testing.T) {
+	t.Parallel()
+	client := connect(t, startRedis(t).addr)
+	client.AddHook(lag(500 * time.Millisecond))
+	m := join(t, client, WithTimeout(2*time.Second))
+
+	// If each waited for its answer, this would outlast the context.
+	ctx, cancel := context.WithTimeout(t.Context(), ample)
+	defer cancel()
+	for range 1000 {
+		wait, err := m.Take(ctx, crm, 100, 1)
+		require.NoError(t, err)
+		require.Zero(t, wait)
+	}
+	assert.ErrorContains(t, next(t, m.failed), "slow answers")
 }

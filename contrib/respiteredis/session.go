@@ -35,7 +35,11 @@ func (f *Fleet) session(ctx context.Context, tried func()) {
 	defer workers.Wait()
 	ctx, end := context.WithCancelCause(ctx)
 
-	if err := f.readClock(ctx); err != nil {
+	err := f.readClock(ctx)
+	if err == nil {
+		err = f.readClock(ctx) // the first reading is blurred by the time to connect
+	}
+	if err != nil {
 		end(err)
 	} else {
 		workers.Go(func() { end(f.speak(ctx)) })

@@ -33,7 +33,7 @@ func TestRedisDownAtStart(t *testing.T) {
 
 	a.Announce(circuit(respite.NoticeOpen))
 	a.Announce(hold(1, time.Hour))
-	time.Sleep(freshFor + 100*time.Millisecond)
+	time.Sleep(freshFor + time.Second)
 	s.start()
 	n := next(t, join(t, connect(t, s.addr)).heard)
 	assert.Equal(t, hold(1, n.Wait), n, "only the hold is still news")

@@ -138,7 +138,7 @@ func (c *config) redact(err error, req *http.Request) error {
 	original := err.Error()
 	text := urlInText.ReplaceAllString(original, "$1$2")
 	password, _ := req.URL.User.Password()
-	secrets := []string{req.URL.RawQuery, password, req.URL.User.Username()}
+	secrets := []string{req.URL.RawQuery, req.URL.EscapedPath(), password, req.URL.User.Username()}
 	for _, credential := range c.credentials(nil, req) {
 		secrets = append(secrets, credential[strings.LastIndexByte(credential, ' ')+1:]) // after "Bearer"
 	}

@@ -56,7 +56,7 @@ func TestSecretsStayOut(t *testing.T) {
 			var said strings.Builder
 			rt := respite.MustNew(roundTripper(func(req *http.Request) (*http.Response, error) { return nil, fail(req) }), logInto(&said))
 			for range 4 {
-				got := send(rt, request(t, t.Context(), "GET", "https://s3cret:s3cret@api.test/hooks/s3cret-path?token=s3cret-1", nil, "Authorization", "Bearer s3cret-2"))
+				got := send(rt, request(t, t.Context(), "GET", "https://s3cret-user:s3cret-word@api.test/hooks/s3cret-path?token=s3cret-1", nil, "Authorization", "Bearer s3cret-2"))
 				fmt.Fprintf(&said, "%v %+v %#v %v", got.err, *got.failure(t), got.err, rt.Status())
 			}
 			assert.Contains(t, said.String(), "EOF")

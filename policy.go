@@ -113,7 +113,7 @@ func (s *settings) judge(a *attempt, paced bool) {
 		a.verdict.Reason = "policy"
 	}
 	if (a.Err != nil || a.verdict.Retry != RetryNever) && retriedBelow(a.Outcome) {
-		a.nested, a.verdict = true, Verdict{Health: Untested}
+		a.nested, a.verdict = true, Verdict{Health: Untested, Reason: "left to an inner transport"}
 	}
 }
 

@@ -2,9 +2,7 @@ package respite
 
 import (
 	"cmp"
-	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"time"
 )
@@ -42,15 +40,19 @@ type stop struct {
 var settled = &stop{}
 
 func (c *call) prepare() error {
-	if c.req.URL == nil {
-		return &Error{Reason: reasonBadRequest, Err: errors.New("nil Request.URL")}
-	}
+	var err error
 	if s := scopeOf(c.req.Context()); s != nil {
 		c.release = s.release
-		var err error
-		if c.config, err = c.config.overridden(s.options); err != nil {
-			return &Error{Reason: reasonBadRequest, Err: err}
+		c.config, err = c.config.overridden(s.options)
+	}
+	if c.req.URL == nil {
+		err = errors.New("nil Request.URL")
+	}
+	if err != nil {
+		if c.release != nil {
+			c.release.note(Result{Fate: FatePermanent, Reason: reasonBadRequest})
 		}
+		return &Error{Reason: reasonBadRequest, Err: err}
 	}
 	if c.config.maxElapsed > 0 || c.config.patient() {
 		c.start = time.Now()
@@ -103,43 +105,6 @@ func (c *call) weigh(began time.Time) {
 	c.lastStatus = cmp.Or(c.last.status(), c.lastStatus)
 	if c.config.observers != nil {
 		c.report(&c.last, began)
-	}
-}
-
-// interrupted reports the caller's cancellation or deadline.
-func interrupted(req *http.Request) *stop {
-	ctx := req.Context()
-	err := ctx.Err()
-	if err == nil {
-		if !isClosed(legacyCancel(req)) {
-			return nil
-		}
-		// Client.Timeout may close the channel just before the context ends.
-		err = context.Canceled
-		if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
-			err = context.DeadlineExceeded
-		}
-	}
-	end := &stop{reason: ReasonCanceled, cause: err}
-	if errors.Is(err, context.DeadlineExceeded) {
-		end.reason = ReasonDeadline
-	}
-	if cause := context.Cause(ctx); cause != nil && !errors.Is(err, cause) {
-		end.cause = fmt.Errorf("%w: %w", err, cause)
-	}
-	return end
-}
-
-func legacyCancel(req *http.Request) <-chan struct{} {
-	return req.Cancel //nolint:staticcheck // http.Client still sets it for its Timeout
-}
-
-func isClosed(ch <-chan struct{}) bool {
-	select {
-	case <-ch:
-		return true
-	default:
-		return false
 	}
 }
 

@@ -81,8 +81,9 @@ const (
 
 // book gives a released job its own time to return. Such jobs wait in no line,
 // so this is what brings a crowd of them back as a stream.
-func (s *station) book(from time.Time, gap time.Duration) time.Time {
-	if gap == 0 {
+func (s *station) book(from time.Time, o opening) time.Time {
+	gap := o.gap
+	if gap == 0 || o.guess {
 		gap = returnGap
 	}
 	if s.booked.Sub(from) > maxBooking {

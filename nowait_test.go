@@ -96,6 +96,18 @@ func TestNoWaitAtAGate(t *testing.T) {
 		assert.Equal(t, 100*ms, batch(t, 1, 3, func(int) result { return r.do(ctx, "GET", "/") }))
 		assert.Equal(t, respite.FateDone, release.Result().Fate)
 	})
+	virtual(t, "a slow learned rate is not waited for", func(t *testing.T) {
+		r := inMemory(t, statuses(429))
+		r.get("/")
+		ctx, release := respite.NoWait(t.Context(), 1)
+		assert.Zero(t, r.do(ctx, "GET", "/").took)
+		assert.Equal(t, respite.ReasonLearnedRate, release.Result().Reason)
+	})
+	virtual(t, "a bad option is permanent", func(t *testing.T) {
+		ctx, release := respite.NoWait(respite.Override(t.Context(), respite.WithMaxAttempts(0)), 1)
+		inMemory(t, statuses(200)).do(ctx, "GET", "/")
+		assert.Equal(t, respite.FatePermanent, release.Result().Fate)
+	})
 	virtual(t, "a failed probe waits for the next", func(t *testing.T) {
 		r := tripped(t, statuses(503), "GET")
 		time.Sleep(time.Minute)

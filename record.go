@@ -93,9 +93,7 @@ func (s *shared) blockedFor(now time.Time, a *admission) (wait time.Duration) {
 // abandon gives back a ticket whose attempt teaches nothing.
 func (s *shared) abandon(t *ticket) {
 	if t.quota == nil && t.slot == nil && t.probing == nil {
-		if t.number != 0 {
-			*t = ticket{}
-		}
+		*t = ticket{}
 		return
 	}
 	s.mu.Lock()

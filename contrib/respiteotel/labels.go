@@ -44,7 +44,7 @@ var ownReasons = []respite.Reason{
 	respite.ReasonHintTooLong, respite.ReasonBudget, respite.ReasonNoWait, respite.ReasonDeadline, respite.ReasonCanceled,
 	"throttled", "unavailable", "too early", "request timeout", "server error", "policy",
 	"permanent error", "request body failed", "could not connect", "connection lost", "timeout",
-	"slow", "probe answered", "told by the fleet", "using local state",
+	"slow", "probe answered", "told by the fleet", "using local state", "left to an inner transport",
 }
 
 var defaultPorts = map[string]string{"http": "80", "https": "443"}

@@ -37,7 +37,7 @@ func hubSpotRoute(req *http.Request) string {
 
 const statusMigrating = 477
 
-// hubSpotRefusal waits as long after a 429 as HubSpot's own Node client does.
+// hubSpotRefusal leaves the search limit alone: learning its rate is quicker than pausing.
 func hubSpotRefusal(o respite.Outcome, v respite.Verdict) respite.Verdict {
 	switch o.Response.StatusCode {
 	case http.StatusTooManyRequests:
@@ -47,7 +47,6 @@ func hubSpotRefusal(o respite.Outcome, v respite.Verdict) respite.Verdict {
 		case body.says("policyName", "TEN_SECONDLY"):
 			return throttled(v, v.Reason, 10*time.Second)
 		}
-		return throttled(v, v.Reason, time.Second)
 	case http.StatusLocked:
 		v.Wait, _ = respite.ParseRetryAfter(o.Response.Header)
 		return throttled(v, "locked", 2*time.Second)

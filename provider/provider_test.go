@@ -90,7 +90,7 @@ func TestSignals(t *testing.T) {
 		{"HubSpot", "daily with a long hint", write, reply(429, hubSpotDaily, "Retry-After", "36000"), later, 10 * time.Hour},
 		{"HubSpot", "rolling", write, reply(429, hubSpotRolling), later, 10 * time.Second},
 		{"HubSpot", "rolling with a hint", write, reply(429, hubSpotRolling, "Retry-After", "3"), later, 3 * time.Second},
-		{"HubSpot", "secondly", write, reply(429, hubSpotSecondly), later, time.Second},
+		{"HubSpot", "secondly", write, reply(429, hubSpotSecondly), later, 0},
 		{"HubSpot", "locked", write, reply(423, ""), later, 2 * time.Second},
 		{"HubSpot", "migrating", write, reply(477, "", "Retry-After", "86400"), later, 24 * time.Hour},
 		{"HubSpot", "migration nearly over", write, reply(477, "", "Retry-After", "30"), later, 30 * time.Second},
@@ -173,7 +173,7 @@ func TestReachOfAHold(t *testing.T) {
 		held, free []string
 	}{
 		{"HubSpot", reply(429, hubSpotDaily), "GET /crm/v3/objects/contacts", []string{"POST /crm/v3/objects/deals", "GET /files/v3/files/search"}, nil},
-		{"HubSpot", reply(429, hubSpotSecondly), "POST /crm/v3/objects/contacts/search", []string{"POST /crm/v3/objects/deals/search"}, []string{"GET /crm/v3/objects/deals"}},
+		{"HubSpot", reply(429, hubSpotSecondly, "Retry-After", "1"), "POST /crm/v3/objects/contacts/search", []string{"POST /crm/v3/objects/deals/search"}, []string{"GET /crm/v3/objects/deals"}},
 		{"Salesforce", reply(403, salesforceDaily), "GET /services/data/v63.0/query", []string{"POST /services/data/v63.0/sobjects/Lead"}, nil},
 		{"GitHub", reply(403, gitHubSecondary), "GET /repos/a/b/issues", []string{"GET /user"}, []string{"GET /search/issues", "POST /graphql", "GET /rate_limit"}},
 		{"GitHub", reply(429, ""), "GET /search/code", []string{"GET /search/code"}, []string{"GET /user"}},

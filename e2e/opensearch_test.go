@@ -1,0 +1,146 @@
+//go:build unix
+
+package e2e
+
+import (
+	"fmt"
+	"io/fs"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/opensearch-project/opensearch-go/v4"
+	"github.com/opensearch-project/opensearch-go/v4/opensearchapi"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/respite/respite/e2e/recipe"
+)
+
+const openSearchConfig = `
+discovery.type: single-node
+network.host: 127.0.0.1
+http.port: %s
+transport.port: 0
+cluster.routing.allocation.disk.threshold_enabled: false
+thread_pool.search.size: 1
+thread_pool.search.queue_size: 1
+`
+
+// launchOpenSearch gives the server a home of its own, to leave the installed one as it is.
+func launchOpenSearch(t *testing.T) (url string) {
+	script := program(t, "opensearch", installSearch)
+	java, err := exec.LookPath(filepath.Join(filepath.Dir(script), "java")) // the system's may be too old
+	if err != nil {
+		java = program(t, "java", installSearch)
+	}
+	root := func(program string) string {
+		path, err := filepath.EvalSymlinks(program)
+		require.NoError(t, err)
+		return filepath.Dir(filepath.Dir(path))
+	}
+	installed := root(script)
+
+	home, err := os.MkdirTemp("", "opensearch") // another user cannot enter t.TempDir
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, os.RemoveAll(home)) })
+	for _, name := range []string{"agent", "bin", "lib", "modules"} {
+		require.NoError(t, os.Symlink(filepath.Join(installed, name), filepath.Join(home, name)))
+	}
+	for _, name := range []string{"logs", "plugins", "temp"} {
+		require.NoError(t, os.Mkdir(filepath.Join(home, name), 0o700))
+	}
+	address := freeAddress(t)
+	_, port, _ := net.SplitHostPort(address)
+	require.NoError(t, os.CopyFS(filepath.Join(home, "config"), os.DirFS(filepath.Join(installed, "config"))))
+	require.NoError(t, os.WriteFile(filepath.Join(home, "config", "opensearch.yml"), fmt.Appendf(nil, openSearchConfig, port), 0o600))
+
+	cmd := exec.Command(filepath.Join(installed, "bin", "opensearch"))
+	cmd.Dir = home
+	cmd.Env = []string{
+		"PATH=" + os.Getenv("PATH"), "OPENSEARCH_JAVA_HOME=" + root(java),
+		"OPENSEARCH_HOME=" + home, "OPENSEARCH_TMPDIR=" + filepath.Join(home, "temp"),
+	}
+	if os.Geteuid() == 0 { // which OpenSearch refuses
+		const nobody = 65534
+		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
+		require.NoError(t, filepath.WalkDir(home, func(path string, _ fs.DirEntry, _ error) error {
+			return os.Lchown(path, nobody, nobody)
+		}))
+	}
+	launch(t, cmd, "http://"+address+"/_cluster/health?wait_for_status=yellow")
+	return "http://" + address
+}
+
+func TestServerOpenSearch(t *testing.T) {
+	needAllServers(t)
+	url := launchOpenSearch(t)
+	admin := func(t *testing.T, method, path, body string) {
+		req, err := http.NewRequestWithContext(t.Context(), method, url+path, strings.NewReader(body))
+		require.NoError(t, err)
+		req.Header.Set("Content-Type", "application/json")
+		require.NoError(t, do(http.DefaultClient, req))
+	}
+	connect := func(t *testing.T, r *trial) *opensearchapi.Client {
+		client, err := recipe.OpenSearch(url, r.observe())
+		if !r.ours {
+			require.NoError(t, client.Close())
+			client, err = opensearchapi.NewClient(opensearchapi.Config{Client: opensearch.Config{
+				Addresses: []string{url}, Transport: r.client().Transport, DisableRetry: true,
+			}})
+		}
+		require.NoError(t, err)
+		t.Cleanup(func() { assert.NoError(t, client.Close()) })
+		return client
+	}
+
+	t.Run("full search queue", func(t *testing.T) {
+		const documents = 20_000
+		const query = `{"size":1,"track_total_hits":true,"query":{"script_score":{"query":{"match_all":{}},"script":{"source":"doc['sold'].value + Math.random()"}}}}`
+		admin(t, http.MethodPost, "/books/_bulk?refresh=true", strings.Repeat("{\"index\":{}}\n{\"sold\":0}\n", documents))
+		for range 500 { // or the first library would pay for the JIT
+			admin(t, http.MethodPost, "/books/_search", query)
+		}
+		compare(t, func(t *testing.T, r *trial) {
+			client := connect(t, r)
+			r.start(t, 32, 2000, func(int) error {
+				found, err := client.Search(t.Context(), &opensearchapi.SearchReq{Indices: []string{"books"}, Body: strings.NewReader(query)})
+				if err == nil {
+					assert.Equal(t, documents, found.Hits.Total.Value)
+				}
+				return err
+			})()
+			assert.Positive(t, r.refused.Load(), "the queue was never full")
+			if r.ours {
+				assert.Zero(t, r.lost.Load())
+			}
+		})
+	})
+
+	// A full disk blocks an index with a 429. The server tries it for a minute,
+	// and then gives that status to the whole operation.
+	t.Run("half-done reindex", func(t *testing.T) {
+		admin(t, http.MethodPost, "/source/_doc?refresh=true", `{"to":"copy","order":1}`)
+		admin(t, http.MethodPost, "/source/_doc?refresh=true", `{"to":"blocked","order":2}`)
+		admin(t, http.MethodPut, "/blocked", `{"settings":{"index.blocks.read_only_allow_delete":true}}`)
+		r := &trial{ours: true}
+		client := connect(t, r)
+
+		resp, err := client.Reindex(t.Context(), opensearchapi.ReindexReq{Body: strings.NewReader(`{
+			"source": {"index": "source", "size": 1, "sort": "order"}, "dest": {"index": "copy"},
+			"script": {"source": "ctx._id = null; ctx._index = ctx._source.to"}}`)})
+		require.Error(t, err)
+		assert.Equal(t, http.StatusTooManyRequests, resp.Inspect().Response.StatusCode)
+		assert.EqualValues(t, 1, r.refused.Load())
+
+		admin(t, http.MethodPost, "/copy/_refresh", "")
+		found, err := client.Search(t.Context(), &opensearchapi.SearchReq{Indices: []string{"copy"}})
+		require.NoError(t, err)
+		assert.Equal(t, 1, found.Hits.Total.Value, "the first batch is written, and only once")
+	})
+}

@@ -1,0 +1,74 @@
+package e2e
+
+import (
+	"flag"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+var allServers = flag.Bool("servers", false, "also run Meilisearch and OpenSearch, and compare with go-retryablehttp")
+
+func needAllServers(t *testing.T) {
+	if !*allServers {
+		t.Skip("slow: run with -servers")
+	}
+}
+
+// program finds a server on PATH, or skips the test.
+func program(t *testing.T, name, howToInstall string) string {
+	path, err := exec.LookPath(name)
+	if err != nil {
+		stop := t.Skipf
+		if os.Getenv("RESPITE_REQUIRE_SERVERS") == "1" {
+			stop = t.Fatalf
+		}
+		stop("%s was not run, because %s is not on PATH: %s", t.Name(), name, howToInstall)
+	}
+	return path
+}
+
+func freeAddress(t *testing.T) string {
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer l.Close()
+	return l.Addr().String()
+}
+
+// launch starts a server and waits for a 200 from readyURL. The server is
+// killed, with no chance to finish its requests, by kill or at the test's end.
+func launch(t *testing.T, cmd *exec.Cmd, readyURL string) (kill func()) {
+	output, err := os.Create(filepath.Join(t.TempDir(), "output"))
+	require.NoError(t, err)
+	defer output.Close()
+	cmd.Stdout, cmd.Stderr = output, output
+	require.NoError(t, cmd.Start())
+	exited := make(chan struct{})
+	go func() {
+		_ = cmd.Wait() // it never ends well
+		close(exited)
+	}()
+	kill = func() {
+		_ = cmd.Process.Kill() // it may be dead already
+		<-exited
+	}
+	t.Cleanup(kill)
+
+	client, giveUp := &http.Client{Timeout: 5 * time.Second}, time.AfterFunc(3*time.Minute, kill)
+	defer giveUp.Stop()
+	for call(t.Context(), client, http.MethodGet, readyURL) != nil {
+		select {
+		case <-exited:
+			text, _ := os.ReadFile(output.Name())
+			t.Fatalf("%s did not start:\n%s", cmd.Path, text)
+		case <-time.After(20 * time.Millisecond):
+		}
+	}
+	return kill
+}

@@ -1,0 +1,22 @@
+package recipe
+
+import (
+	"github.com/opensearch-project/opensearch-go/v4"
+	"github.com/opensearch-project/opensearch-go/v4/opensearchapi"
+
+	"github.com/respite/respite"
+	"github.com/respite/respite/provider"
+)
+
+// OpenSearch returns an opensearch-go client.
+func OpenSearch(address string, opts ...respite.Option) (*opensearchapi.Client, error) {
+	transport, err := respite.New(nil, provider.Elasticsearch(), respite.Combine(opts...))
+	if err != nil {
+		return nil, err
+	}
+	return opensearchapi.NewClient(opensearchapi.Config{Client: opensearch.Config{
+		Addresses:    []string{address},
+		Transport:    transport,
+		DisableRetry: true,
+	}})
+}

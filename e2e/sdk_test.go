@@ -1,0 +1,157 @@
+package e2e
+
+import (
+	"bytes"
+	"compress/gzip"
+	"errors"
+	"io"
+	"testing"
+	"time"
+
+	"github.com/google/go-github/v93/github"
+	"github.com/k-capehart/go-salesforce/v3"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/respite/respite"
+	"github.com/respite/respite/e2e/recipe"
+	"github.com/respite/respite/provider"
+	"github.com/respite/respite/respitetest"
+)
+
+type replies = []respitetest.Reply
+
+var (
+	badGateway = respitetest.Reply{Status: 502, Body: "<html>Bad Gateway</html>"}
+	dropped    = respitetest.Reply{Drop: true}
+	// failures may all come after the work was done.
+	failures = replies{badGateway, {Status: 503, Body: "<html>Unavailable</html>"}, dropped}
+
+	quickly = respite.WithBackoff(respite.Ladder(time.Millisecond))
+)
+
+func forEachSDK(t *testing.T, test func(*testing.T, vendor)) {
+	t.Parallel()
+	for _, v := range vendors {
+		t.Run(v.name, func(t *testing.T) {
+			t.Parallel()
+			test(t, v)
+		})
+	}
+}
+
+// assertSentAlike checks that the server got one request n times.
+func assertSentAlike(t *testing.T, up *respitetest.Upstream, n int) {
+	t.Helper()
+	received := up.Received()
+	require.Len(t, received, n)
+	first := received[0]
+	if first.Method == "POST" {
+		assert.NotEmpty(t, first.Body)
+	}
+	for _, req := range received[1:] {
+		assert.Equal(t, first.URL, req.URL)
+		assert.Equal(t, first.Body, req.Body)
+		assert.Equal(t, first.Header, req.Header)
+	}
+}
+
+func TestReadsRecover(t *testing.T) {
+	forEachSDK(t, func(t *testing.T, v vendor) {
+		up, sdk := v.start(t, replies{dropped, badGateway, v.refused, v.found}, quickly)
+		require.NoError(t, sdk.read(t.Context()))
+		assertSentAlike(t, up, 4)
+	})
+}
+
+func TestRefusedWritesAreResent(t *testing.T) {
+	forEachSDK(t, func(t *testing.T, v vendor) {
+		up, sdk := v.start(t, replies{v.refused, v.created})
+		require.NoError(t, sdk.write(t.Context()))
+		assertSentAlike(t, up, 2)
+	})
+}
+
+func TestFailedWritesAreNotDuplicated(t *testing.T) {
+	forEachSDK(t, func(t *testing.T, v vendor) {
+		for _, failure := range failures {
+			up, sdk := v.start(t, replies{failure, v.created}, quickly)
+			if err := sdk.write(t.Context()); v.keyed {
+				require.NoError(t, err)
+				assertSentAlike(t, up, 2)
+				assert.NotEmpty(t, up.Received()[0].Header.Get("Idempotency-Key"))
+			} else {
+				assert.Error(t, err)
+				assertSentAlike(t, up, 1)
+			}
+		}
+	})
+}
+
+func TestAttemptsDoNotMultiply(t *testing.T) {
+	forEachSDK(t, func(t *testing.T, v vendor) {
+		for _, failure := range failures {
+			// The first reply keeps net/http from resending on an old connection.
+			up, sdk := v.start(t, replies{badGateway.With("Connection", "close"), failure}, quickly, respite.WithMaxAttempts(2))
+			assert.Error(t, sdk.read(t.Context()))
+			assertSentAlike(t, up, 2)
+		}
+		up, sdk := v.start(t, replies{v.refused}, quickly, respite.WithMaxAttempts(2))
+		assert.ErrorContains(t, sdk.read(t.Context()), v.refusal, "the SDK sees the server's own error")
+		assertSentAlike(t, up, 2)
+	})
+}
+
+func TestGitHubSpentQuota(t *testing.T) {
+	t.Parallel()
+	spent := jsonReply(403, `{"message":"API rate limit exceeded"}`).With("Date", "Sat, 01 Jan 2000 00:00:00 GMT").
+		With("X-RateLimit-Remaining", "0").With("X-RateLimit-Reset", "946688400").With("X-RateLimit-Resource", "core")
+	up, sdk := gitHubVendor.start(t, replies{spent})
+
+	assert.ErrorAs(t, sdk.read(t.Context()), new(*github.RateLimitError))
+	refusal, ok := errors.AsType[*respite.Error](sdk.write(t.Context()))
+	require.True(t, ok)
+	assert.ErrorIs(t, refusal, respite.ErrLimited)
+	assert.Greater(t, time.Until(refusal.RetryAt), 55*time.Minute)
+	assert.Equal(t, 1, up.Count())
+}
+
+func TestStripeDeclinesARetry(t *testing.T) {
+	t.Parallel()
+	up, sdk := stripeVendor.start(t, replies{jsonReply(500, `{"error":{"type":"api_error"}}`).With("Stripe-Should-Retry", "false")})
+	assert.ErrorContains(t, sdk.write(t.Context()), "api_error")
+	assert.Equal(t, 1, up.Count())
+}
+
+func TestSalesforceJobsMeetTheDailyQuota(t *testing.T) {
+	t.Parallel()
+	up, address := serve(t, jsonReply(403, `[{"message":"TotalRequests Limit exceeded.","errorCode":"REQUEST_LIMIT_EXCEEDED"}]`))
+	shared := respite.MustNew(nil, provider.Salesforce())
+	for range 3 {
+		ctx, release := respite.NoWait(t.Context(), 1)
+		sf, err := recipe.SalesforceForJob(ctx, shared, salesforce.Creds{Domain: address, AccessToken: "token"})
+		require.NoError(t, err)
+		assert.Error(t, insertLead(sf))
+		after, again := release.After()
+		assert.True(t, again)
+		assert.Greater(t, after, 55*time.Minute)
+	}
+	assert.Equal(t, 1, up.Count())
+}
+
+// An SDK that asks for gzip by itself gets it from net/http undecoded.
+func TestSalesforceCompressedRefusal(t *testing.T) {
+	t.Parallel()
+	var packed bytes.Buffer
+	w := gzip.NewWriter(&packed)
+	_, err := io.WriteString(w, salesforceVendor.refused.Body)
+	require.NoError(t, errors.Join(err, w.Close()))
+	up, address := serve(t, jsonReply(403, packed.String()).With("Content-Encoding", "gzip"), salesforceVendor.created)
+
+	sf, err := salesforce.Init(salesforce.Creds{Domain: address, AccessToken: "token"},
+		salesforce.WithRoundTripper(respite.MustNew(nil, provider.Salesforce())),
+		salesforce.WithValidateAuthentication(false), salesforce.WithCompressionHeaders(true))
+	require.NoError(t, err)
+	require.NoError(t, insertLead(sf))
+	assertSentAlike(t, up, 2)
+}

@@ -61,7 +61,7 @@ type station struct {
 	origin string
 	line   line.Line
 	until  time.Time // the end of its latest trouble
-	booked time.Time // the last return given to a released job
+	booked time.Time // the next return free for a released job
 }
 
 func (s *station) post() *station { return s }
@@ -89,8 +89,9 @@ func (s *station) book(from time.Time, o opening) time.Time {
 	if s.booked.Sub(from) > maxBooking {
 		return from.Add(Spread(maxBooking))
 	}
-	s.booked = later(s.booked, from).Add(gap)
-	return s.booked
+	at := later(s.booked, from)
+	s.booked = at.Add(gap)
+	return at
 }
 
 func later(a, b time.Time) time.Time {

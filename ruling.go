@@ -86,11 +86,11 @@ func (a *admission) foresee(now time.Time, o opening, newcomer bool) (due time.T
 
 // returnAt spreads out the calls that a gate turns away.
 func (a *admission) returnAt(now time.Time, g gate, o opening, due time.Time) time.Time {
-	at := due.Add(Spread(max(due.Sub(now)/2, minSpread)))
+	jitter := Spread(max(due.Sub(now)/2, minSpread))
 	if a.released {
-		at = later(at, g.post().book(due, o))
+		due = g.post().book(due, o)
 	}
-	return at
+	return due.Add(jitter)
 }
 
 // refuse keeps the refusal that lasts longest.

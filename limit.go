@@ -1,6 +1,8 @@
 package respite
 
 import (
+	"context"
+	"net/http"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -68,4 +70,16 @@ func (l *limit) pass(now time.Time, p plea, t ticket) ticket {
 		t.slot = l
 	}
 	return t
+}
+
+// freeAfterBody frees a slot when resp's body ends. Some SDKs drop a body
+// unclosed, so like its connection, the slot also goes when ctx ends.
+func (s *shared) freeAfterBody(ctx context.Context, resp *http.Response, slot *limit) {
+	free := func() { s.abandon(&ticket{slot: slot}) }
+	stopWatching := context.AfterFunc(ctx, free)
+	afterBody(resp, func() {
+		if stopWatching() {
+			free()
+		}
+	})
 }

@@ -77,6 +77,18 @@ func TestMaxConcurrent(t *testing.T) {
 			}
 		})
 	}
+	virtual(t, "or until its context ends", func(t *testing.T) {
+		r := inMemory(t, sequence(reply{Body: "text"}), respite.WithMaxConcurrent(1))
+		dropped, err := r.RoundTrip(request(t, within(t, time.Minute), "GET", api, nil))
+		require.NoError(t, err)
+		assert.Equal(t, time.Minute, r.get("/").took)
+
+		dropped.Body.Close() // frees no second slot
+		held, err := r.RoundTrip(request(t, t.Context(), "GET", api, nil))
+		require.NoError(t, err)
+		defer held.Body.Close()
+		assert.ErrorIs(t, r.do(within(t, time.Second), "GET", "/").err, respite.ErrLimited)
+	})
 	virtual(t, "a waiting call holds no slot", func(t *testing.T) {
 		r := inMemory(t, byPath(map[string]respitetest.Script{"held": refusedOnce(30 * time.Second), "free": statuses(200)}), respite.WithMaxConcurrent(1))
 		for i, got := range traffic(4, time.Second, func(i int) result { return r.get([]string{"/held", "/free"}[i%2]) }) {

@@ -132,7 +132,8 @@ func rateOption(name string, limit rate.Limit, burst int, share bool) Option {
 }
 
 // WithMaxConcurrent allows each origin, or each account if [WithAccount] is
-// given, n attempts at a time. One lasts until its response body ends or is closed.
+// given, n attempts at a time. One lasts until its response body ends or is
+// closed, or its context ends.
 func WithMaxConcurrent(n int) Option {
 	return transportOption("WithMaxConcurrent", need(n >= 1, "at least 1", n), func(c *config) { c.maxConcurrent = n })
 }

@@ -7,7 +7,7 @@ func (c *call) record() {
 	s, a := &c.transport.shared, &c.last
 	if slot := c.ticket.slot; slot != nil && a.Response != nil {
 		c.ticket.slot = nil
-		afterBody(a.Response, func() { s.abandon(&ticket{slot: slot}) })
+		s.freeAfterBody(c.req.Context(), a.Response, slot)
 	}
 	uneventful := a.verdict.Health == Alive && !a.verdict.Quota.low()
 	if a.verdict.Health == Untested || uneventful && !s.mayKnow(c.req, &c.target) {

@@ -50,7 +50,7 @@ func serve(t *testing.T, replies ...respitetest.Reply) (*respitetest.Upstream, s
 	return up, server.URL
 }
 
-// call makes a request with no body, and takes any status but 200 for an error.
+// call makes a request with no body, and takes any status but 2xx for an error.
 func call(ctx context.Context, client *http.Client, method, url string) error {
 	req, err := http.NewRequestWithContext(ctx, method, url, nil)
 	if err != nil {
@@ -66,7 +66,7 @@ func do(client *http.Client, req *http.Request) error {
 	}
 	defer resp.Body.Close()
 	body, err := io.ReadAll(resp.Body)
-	if resp.StatusCode != http.StatusOK {
+	if resp.StatusCode >= http.StatusMultipleChoices {
 		return fmt.Errorf("%s: %.200q", resp.Status, body)
 	}
 	return err

@@ -133,7 +133,7 @@ func TestServerOpenSearch(t *testing.T) {
 
 		resp, err := client.Reindex(t.Context(), opensearchapi.ReindexReq{Body: strings.NewReader(`{
 			"source": {"index": "source", "size": 1, "sort": "order"}, "dest": {"index": "copy"},
-			"script": {"source": "ctx._id = null; ctx._index = ctx._source.to"}}`)})
+			"script": {"source": "ctx._index = ctx._source.to; if (ctx._index == 'copy') { ctx._id = null }"}}`)})
 		require.Error(t, err)
 		assert.Equal(t, http.StatusTooManyRequests, resp.Inspect().Response.StatusCode)
 		assert.EqualValues(t, 1, r.refused.Load())

@@ -41,7 +41,7 @@ func freeAddress(t *testing.T) string {
 	return l.Addr().String()
 }
 
-// launch starts a server and waits for a 200 from readyURL. The server is
+// launch starts a server and waits for a success from readyURL. The server is
 // killed, with no chance to finish its requests, by kill or at the test's end.
 func launch(t *testing.T, cmd *exec.Cmd, readyURL string) (kill func()) {
 	output, err := os.Create(filepath.Join(t.TempDir(), "output"))

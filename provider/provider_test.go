@@ -199,6 +199,25 @@ func TestReachOfAHold(t *testing.T) {
 	}
 }
 
+func TestDailyQuotaIsRecheckedEachMinute(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		up := failOnce(reply(429, hubSpotDaily))
+		rt := respite.MustNew(up, provider.HubSpot())
+		_, err := send(t.Context(), rt, "GET /a")
+		require.NoError(t, err)
+		time.Sleep(59 * time.Second)
+		_, err = send(t.Context(), rt, "GET /a")
+		require.ErrorIs(t, err, respite.ErrLimited)
+
+		time.Sleep(2 * time.Second)
+		for range 2 {
+			_, err = send(t.Context(), rt, "GET /a")
+			require.NoError(t, err)
+		}
+		assert.Equal(t, 3, up.Count())
+	})
+}
+
 func TestAccountsAreHeldApart(t *testing.T) {
 	for header, preset := range map[string]string{
 		"x-algolia-api-key": "Algolia", "X-TYPESENSE-API-KEY": "Typesense", "Stripe-Account": "Stripe", "Stripe-Context": "Stripe",

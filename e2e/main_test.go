@@ -28,7 +28,9 @@ func TestMain(m *testing.M) {
 
 	code := m.Run()
 	base.CloseIdleConnections()
-	if err := goleak.Find(); code == 0 && err != nil {
+	// go-salesforce reads bodies without closing them, which leaves its client's timer running.
+	clientTimer := goleak.IgnoreTopFunction("net/http.setRequestCancel.func4")
+	if err := goleak.Find(clientTimer); code == 0 && err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		code = 1
 	}

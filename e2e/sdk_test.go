@@ -5,6 +5,7 @@ import (
 	"compress/gzip"
 	"errors"
 	"io"
+	"net/http"
 	"testing"
 	"time"
 
@@ -46,7 +47,7 @@ func assertSentAlike(t *testing.T, up *respitetest.Upstream, n int) {
 	received := up.Received()
 	require.Len(t, received, n)
 	first := received[0]
-	if first.Method == "POST" {
+	if first.Method == http.MethodPost {
 		assert.NotEmpty(t, first.Body)
 	}
 	for _, req := range received[1:] {

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/http/httptrace"
-	"sync/atomic"
 	"time"
 )
 
@@ -52,7 +50,7 @@ func (a *attempt) send(ctx context.Context, t *Transport, timeout time.Duration)
 
 	resp, err := t.base.RoundTrip(req)
 	if traced != nil {
-		a.reach = reach(traced.reach.Load())
+		a.reach = traced.end(err == nil)
 	}
 	if err == nil && resp == nil {
 		err = fmt.Errorf("base transport %T returned neither a response nor an error", t.base)
@@ -125,22 +123,6 @@ func (a *attempt) dropResponse() {
 		_ = a.Response.Body.Close()
 		a.Response = nil
 	}
-}
-
-// A tracedRequest is a copy that learns whether it got a connection. Nothing else
-// can tell a reset in the TLS handshake from one after the request was written.
-type tracedRequest struct {
-	http.Request
-	hooks httptrace.ClientTrace
-	reach atomic.Uint32
-}
-
-func trace(ctx context.Context, req *http.Request) *tracedRequest {
-	t := new(tracedRequest)
-	t.hooks.GetConn = func(string) { t.reach.CompareAndSwap(uint32(reachUnknown), uint32(reachConnecting)) }
-	t.hooks.GotConn = func(httptrace.GotConnInfo) { t.reach.Store(uint32(reachConnected)) }
-	t.Request = *req.WithContext(httptrace.WithClientTrace(ctx, &t.hooks))
-	return t
 }
 
 // lengthIsRight checks a body that is in memory, and so was not watched.

@@ -26,15 +26,6 @@ const (
 	faultTimeout                // likewise
 )
 
-// reach is how far an attempt is known to have got.
-type reach uint32
-
-const (
-	reachUnknown reach = iota
-	reachConnecting
-	reachConnected
-)
-
 // streamError has the shape of HTTP/2's stream errors, which convert to it in errors.As.
 type streamError struct {
 	StreamID uint32

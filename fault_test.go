@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httptrace"
 	"os"
 	"sync/atomic"
 	"syscall"
@@ -106,6 +107,26 @@ func TestRealFailuresBeforeSending(t *testing.T) {
 			assert.Equal(t, c.attempts, got.failure(t).Attempts, "%s %s: %v", method, name, got.err)
 		}
 	}
+}
+
+// A caller's own trace, or a context kept from an earlier attempt, changes no verdict.
+func TestTracesDoNotMix(t *testing.T) {
+	var kept context.Context
+	rt := respite.MustNew(roundTripper(func(req *http.Request) (*http.Response, error) {
+		if kept == nil {
+			kept = req.Context()
+			return &http.Response{StatusCode: http.StatusOK}, nil
+		}
+		assert.Nil(t, httptrace.ContextClientTrace(kept))
+		httptrace.ContextClientTrace(req.Context()).GetConn("")
+		return nil, io.EOF
+	}), thrice)
+	send(rt, request(t, t.Context(), "POST", api, nil))
+
+	told := 0
+	ctx := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{GetConn: func(string) { told++ }})
+	assert.Equal(t, 3, send(rt, request(t, ctx, "POST", api, nil)).failure(t).Attempts)
+	assert.Equal(t, 3, told)
 }
 
 func TestConnectionClosedUnderARequest(t *testing.T) {

@@ -48,7 +48,7 @@ func (s *shared) routeOf(t *target, learnAt time.Time) uint64 {
 func isID(word string) bool {
 	isVersion := len(word) <= 8 && len(word) >= 2 && word[0] == 'v' && '0' <= word[1] && word[1] <= '9' &&
 		strings.Trim(word[1:], "0123456789.") == ""
-	return !isVersion && strings.ContainsAny(word, "0123456789@")
+	return !isVersion && strings.ContainsFunc(word, func(c rune) bool { return '0' <= c && c <= '9' || c == '@' })
 }
 
 func (s *shared) isSlug(k key, name uint64, learnAt time.Time) bool {

@@ -130,3 +130,22 @@ func BenchmarkLoopback(b *testing.B) {
 		})
 	}
 }
+
+// BenchmarkLowQuota times a GET whose quota is low enough for respite to follow,
+// which takes the same locks as any call to an origin in trouble.
+func BenchmarkLowQuota(b *testing.B) {
+	for _, con := range timed {
+		b.Run(con.name, func(b *testing.B) {
+			rt, c := con.build(newInstant(1, false), interactive), newCaller(load{}, 1, false)
+			c.resp.Header.Set("X-RateLimit-Limit", "100")
+			c.resp.Header.Set("X-RateLimit-Remaining", "99")
+			c.resp.Header.Set("X-RateLimit-Reset", fmt.Sprint(time.Now().Add(time.Minute).Unix()))
+			b.ReportAllocs()
+			for b.Loop() {
+				if !c.call(rt) {
+					b.Fatal("a call failed")
+				}
+			}
+		})
+	}
+}

@@ -63,6 +63,7 @@ func listen(t *testing.T, handle func(net.Conn)) string {
 			if err != nil {
 				return
 			}
+			context.AfterFunc(t.Context(), func() { conn.Close() })
 			go func() {
 				defer conn.Close()
 				handle(conn)

@@ -18,15 +18,19 @@ import (
 )
 
 func main() {
-	transport := respite.MustNew(respitetest.New(respitetest.Statuses(429)))
-	job := &rivertype.JobRow{Attempt: 1, MaxAttempts: 5, CreatedAt: time.Now(), ScheduledAt: time.Now(), Metadata: []byte("{}")}
-	err := new(respiteriver.Middleware).Work(context.Background(), job, func(ctx context.Context) error {
-		req, _ := http.NewRequestWithContext(ctx, http.MethodGet, "https://api.test", nil)
+	opts, err := respiteriver.Plan{Backoff: respite.Ladder(time.Second), Steps: 3}.InsertOpts(nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	transport := respite.MustNew(respitetest.New(respitetest.Statuses(502)))
+	job := &rivertype.JobRow{Attempt: 1, MaxAttempts: 5, CreatedAt: time.Now(), ScheduledAt: time.Now(), Metadata: opts.Metadata}
+	err = new(respiteriver.Middleware).Work(context.Background(), job, func(ctx context.Context) error {
+		req, _ := http.NewRequestWithContext(ctx, http.MethodPost, "https://api.test", nil)
 		_, err := transport.RoundTrip(req)
 		return err
 	})
-	if _, ok := errors.AsType[*river.JobSnoozeError](err); !ok {
-		log.Fatal("not snoozed: ", err)
+	if _, ok := errors.AsType[*river.JobCancelError](err); !ok {
+		log.Fatal("a write of unknown outcome was not cancelled: ", err)
 	}
-	fmt.Println("respiteriver: snoozed")
+	fmt.Println("respiteriver: cancelled")
 }

@@ -150,6 +150,13 @@ func TestLearnedRate(t *testing.T) {
 		batch(t, 20, 2000, func(int) result { return r.get("/") })
 		assert.Empty(t, r.seen(respite.EventWait))
 	})
+	virtual(t, "recovers from two bursts with a moment between", func(t *testing.T) {
+		refusal := reply{Status: 429, Delay: 50 * ms}
+		r := inMemory(t, sequence(reply{Delay: 50 * ms}).Outage(time.Second, 3*time.Second, refusal).Outage(3300*ms, 5300*ms, refusal))
+		results := traffic(4000, 10*ms, func(int) result { return r.do(within(t, 30*time.Second), "GET", "/") })
+		allOK(t, results)
+		assert.Less(t, results[3999].took, 100*ms)
+	})
 	virtual(t, "keeps two routes' limits apart", func(t *testing.T) {
 		fastBeside := func(slowJobs int) time.Duration {
 			r := inMemory(t, byPath(map[string]respitetest.Script{"slow": capacity(10, 429), "fast": capacity(200, 429)}))

@@ -2,15 +2,13 @@
 // that take the time as an argument, and know nothing of HTTP or locks.
 package pace
 
-import (
-	"time"
-)
+import "time"
 
 const (
 	floorRate = 0.2 // so that even a closed door is tried every five seconds
 
 	headroom = 0.97 // share of the measured capacity to cruise at
-	deepest  = 0.5  // share of the rate that one cut always leaves
+	deepest  = 0.5  // share of the rate that is left after a cycle with no delivery
 
 	// A measure between these shares of the last one confirms it. Any higher, and
 	// there may be more to find.

@@ -28,7 +28,8 @@ type attempt struct {
 
 var errAttemptTimeout = fmt.Errorf("no response within the attempt timeout: %w", context.DeadlineExceeded)
 
-// send fills in the outcome. Unless the attempt is traced, ctx must be the request's.
+// send fills in the outcome. Only a traced attempt copies the request, so only it
+// can have its own context, timeout or body.
 func (a *attempt) send(ctx context.Context, t *Transport, timeout time.Duration) {
 	var timer *time.Timer
 	var cancel context.CancelCauseFunc
@@ -42,9 +43,9 @@ func (a *attempt) send(ctx context.Context, t *Transport, timeout time.Duration)
 	}
 	req := a.Request
 	var traced *tracedRequest
-	if a.traced || timeout > 0 || a.body.ReadCloser != nil {
+	if a.traced {
 		traced = trace(ctx, req)
-		req, a.traced = &traced.Request, true
+		req = &traced.Request
 		a.body.attach(req)
 	}
 

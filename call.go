@@ -85,8 +85,9 @@ func (c *call) try() {
 	if c.attempts > 0 {
 		*a = attempt{}
 	}
-	// Tracing allocates, which the first try of a GET must not.
-	a.Request, a.body, a.traced = c.req, body, c.attempts > 0 || c.req.Method != http.MethodGet && c.req.Method != ""
+	// Tracing allocates, which the first try of a plain GET must not.
+	plainGET := cmp.Or(c.req.Method, http.MethodGet) == http.MethodGet && body.ReadCloser == nil && c.config.attemptTimeout == 0
+	a.Request, a.body, a.traced = c.req, body, c.attempts > 0 || !plainGET
 	c.attempts++
 	a.number = c.attempts
 	if hedged {
@@ -100,7 +101,7 @@ func (c *call) try() {
 
 // weigh judges the last attempt, and shares what it shows.
 func (c *call) weigh(began time.Time) {
-	c.config.judge(&c.last, c.ticket.lane != nil)
+	c.config.judge(&c.last, c.ticket.laned)
 	c.record()
 	c.lastStatus = cmp.Or(c.last.status(), c.lastStatus)
 	if c.config.observers != nil {

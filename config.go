@@ -1,6 +1,7 @@
 package respite
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,9 +48,6 @@ type config struct {
 	fleet             Fleet
 	observers         []func(context.Context, Event)
 }
-
-// defaultAttempts walks the whole of the default ladder.
-const defaultAttempts = 7
 
 var defaults = config{
 	settings: settings{maxWait: time.Minute, rideOut: 5 * time.Second, backoff: defaultBackoff, bodyLimit: 4 << 20},
@@ -125,10 +123,8 @@ func (s *settings) patient() bool { return s.patience > 0 }
 
 // allows reports whether attempt n may be made.
 func (s *settings) allows(n int) bool {
-	if s.maxAttempts == 0 {
-		return s.patient() || n <= max(defaultAttempts, s.backoff.steps+1)
-	}
-	return s.patient() || n <= s.maxAttempts
+	wholeLadder := max(defaultBackoff.steps, s.backoff.steps) + 1
+	return s.patient() || n <= cmp.Or(s.maxAttempts, wholeLadder)
 }
 
 func (c *config) uses(m Mechanism) bool { return c.off&m == 0 }

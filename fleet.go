@@ -69,9 +69,10 @@ func (s *shared) apply(n Notice) (change EventKind) {
 	defer s.mu.Unlock()
 	var o origin
 	o.scheme, o.host, _ = strings.Cut(n.Origin, "://")
+	t := &target{origin: o, originHash: o.hash()}
 
 	if n.Kind == NoticeHold && s.config.uses(Holds) {
-		l := s.laneOf(o, n.Route, now)
+		l := s.laneOf(t, n.Route, now)
 		if wait := min(n.Wait, maxHold); wait <= 0 || now.Add(wait).After(l.heldUntil) {
 			l.hold(now, max(wait, 0), s.tick())
 			l.paceAfterHold(now)
@@ -83,7 +84,7 @@ func (s *shared) apply(n Notice) (change EventKind) {
 		return ""
 	}
 
-	u := s.upstreamOf(o, now)
+	u := s.upstreamOf(t, now)
 	defer s.records.Review(u.key)
 	defer u.wake()
 	c, since := &u.circuit, now.Add(-max(n.Age, 0))

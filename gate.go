@@ -47,7 +47,7 @@ type ticket struct {
 	sent   time.Time
 	number uint64 // on shared.clock
 
-	lane      *lane
+	laned     bool      // so its whole quota is wanted
 	quota     *quota    // counts it as in flight
 	overdrawn bool      // it tests a quota that should be spent
 	slot      *limit    // counts it as running

@@ -35,11 +35,11 @@ type lane struct {
 }
 
 // laneOf makes the lane if need be, unless troubleAt is zero. It requires that mu is held.
-func (s *shared) laneOf(o origin, route uint64, troubleAt time.Time) *lane {
-	k := key{o.hash(), route, kindLane}
+func (s *shared) laneOf(t *target, route uint64, troubleAt time.Time) *lane {
+	k := key{t.originHash, route, kindLane}
 	l := find[*lane](s, k)
 	if l == nil && !troubleAt.IsZero() {
-		l = &lane{station: station{key: k, origin: o.String(), until: troubleAt}, config: s.config, pacer: newPacer()}
+		l = &lane{station: station{key: k, origin: t.origin.String(), until: troubleAt}, config: s.config, pacer: newPacer()}
 		s.add(k, l)
 	}
 	if l != nil {
@@ -95,7 +95,7 @@ func (l *lane) pass(now time.Time, _ plea, t ticket) ticket {
 	} else {
 		l.pacer.rate.Send(now)
 	}
-	t.lane = l
+	t.laned = true
 	return t
 }
 

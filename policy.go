@@ -1,6 +1,7 @@
 package respite
 
 import (
+	"cmp"
 	"errors"
 	"net/http"
 	"time"
@@ -109,10 +110,10 @@ func (s *settings) judge(a *attempt, paced bool) {
 		a.verdict = revise(a.Outcome, a.verdict)
 		a.verdict.Wait = min(max(a.verdict.Wait, 0), longest)
 	}
-	if a.verdict.Reason == "" && (a.Err != nil || a.verdict.Retry != RetryNever) {
-		a.verdict.Reason = "policy"
+	if a.Err == nil && a.verdict.Retry == RetryNever {
+		return
 	}
-	if (a.Err != nil || a.verdict.Retry != RetryNever) && retriedBelow(a.Outcome) {
+	if a.verdict.Reason = cmp.Or(a.verdict.Reason, "policy"); retriedBelow(a.Outcome) {
 		a.nested, a.verdict = true, Verdict{Health: Untested, Reason: "left to an inner transport"}
 	}
 }

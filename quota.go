@@ -71,7 +71,7 @@ func (s *shared) followQuota(l *lane, account uint64, r *report) {
 		}
 	}
 	if l.quota == nil {
-		l.quota = &quota{station: station{origin: l.origin}}
+		l.quota = new(quota)
 	}
 	q := l.quota
 	q.kind, q.lastLane = kind, l.key.id

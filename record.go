@@ -44,7 +44,7 @@ func (s *shared) learn(t *target, tk *ticket, a *attempt, released bool) (news [
 	}
 	r.route = s.routeOf(t, learnAt)
 
-	l := s.laneOf(t.origin, r.route, learnAt)
+	l := s.laneOf(t, r.route, learnAt)
 	if l != nil {
 		if r.Health == Throttling && !r.Quota.spent() && s.config.uses(LearnedRate) {
 			s.learnRate(l, t.account, &r)
@@ -59,7 +59,7 @@ func (s *shared) learn(t *target, tk *ticket, a *attempt, released bool) (news [
 	if r.Health == Failing {
 		failedAt = now
 	}
-	u := s.upstreamOf(t.origin, failedAt)
+	u := s.upstreamOf(t, failedAt)
 	if u != nil {
 		a.change, news[1] = u.record(&r)
 		if r.Health == Failing && u.overBudget() {

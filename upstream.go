@@ -22,12 +22,12 @@ type upstream struct {
 }
 
 // upstreamOf makes the record if need be, unless troubleAt is zero. It requires that mu is held.
-func (s *shared) upstreamOf(o origin, troubleAt time.Time) *upstream {
-	k := key{origin: o.hash(), kind: kindUpstream}
+func (s *shared) upstreamOf(t *target, troubleAt time.Time) *upstream {
+	k := key{origin: t.originHash, kind: kindUpstream}
 	u := find[*upstream](s, k)
 	if u == nil && !troubleAt.IsZero() {
 		u = &upstream{
-			station: station{key: k, origin: o.String(), until: troubleAt}, config: s.config,
+			station: station{key: k, origin: t.origin.String(), until: troubleAt}, config: s.config,
 			circuit: circuit{config: s.config},
 		}
 		s.add(k, u)

@@ -26,6 +26,7 @@ type call struct {
 	ticket     ticket        // of the attempt under way
 	last       attempt
 	lastStatus int
+	journalKey string    // the key that the job's Journal vouches for
 	spareSeat  *upstream // whose one retry beyond the budget this call holds
 }
 
@@ -47,6 +48,8 @@ func (c *call) prepare() error {
 	}
 	if c.req.URL == nil {
 		err = errors.New("nil Request.URL")
+	} else if err == nil {
+		err = c.chooseKey()
 	}
 	if err != nil {
 		if c.release != nil {
@@ -56,9 +59,6 @@ func (c *call) prepare() error {
 	}
 	if c.config.maxElapsed > 0 || c.config.patient() {
 		c.start = time.Now()
-	}
-	if c.config.addKey && !idempotentMethod(c.req.Method) && !hasIdempotencyKey(c.req.Header) {
-		c.req = withIdempotencyKey(c.req)
 	}
 	if c.release == nil && c.config.allows(2) {
 		c.body.record(c.req, c.config.bodyLimit, c.transport.base)

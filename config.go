@@ -28,7 +28,7 @@ type settings struct {
 	bodyLimit      int
 	addKey         bool
 	policies       []Policy
-	safe           []func(*http.Request) bool
+	safe, writes   []func(*http.Request) bool
 }
 
 // config adds what all the calls of a transport must agree on.

@@ -1,16 +1,38 @@
 package respite
 
 import (
+	"cmp"
 	"crypto/rand"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 )
 
-// idempotent reports whether sending req twice does no more than sending it once.
-func (s *settings) idempotent(req *http.Request) bool {
-	return idempotentMethod(req.Method) || hasIdempotencyKey(req.Header) ||
-		slices.ContainsFunc(s.safe, func(safe func(*http.Request) bool) bool { return safe(req) })
+// WithNotIdempotent declares the requests that writes accepts unsafe to send
+// twice, whatever their method. [WithIdempotent] and a key both overrule it.
+func WithNotIdempotent(writes func(*http.Request) bool) Option {
+	return callOption("WithNotIdempotent", need(writes != nil, "a function", nil), func(c *config) {
+		c.writes = append(slices.Clip(c.writes), writes)
+	})
+}
+
+// looksRandom finds what could be a UUID, a clock reading or random text.
+var looksRandom = regexp.MustCompile(`[[:xdigit:]]{12}|[[:alnum:]]{20}`)
+
+// idempotent reports whether sending the request twice does no more than sending
+// it once. A job sends it again in its next run, where a random key would differ.
+func (c *call) idempotent() bool {
+	if name, key := idempotencyKey(c.req.Header); name != "" {
+		return c.release == nil || c.journalKey != "" || !looksRandom.MatchString(key) || c.config.harmless(c.req)
+	}
+	return c.config.harmless(c.req)
+}
+
+// harmless reports whether req is idempotent without the help of a key.
+func (s *settings) harmless(req *http.Request) bool {
+	accepts := func(declared func(*http.Request) bool) bool { return declared(req) }
+	return idempotentMethod(req.Method) && !slices.ContainsFunc(s.writes, accepts) || slices.ContainsFunc(s.safe, accepts)
 }
 
 func idempotentMethod(method string) bool {
@@ -22,16 +44,17 @@ func idempotentMethod(method string) bool {
 	return false
 }
 
-// hasIdempotencyKey follows net/http, where a key with no values marks a request
-// without being sent. A blank value is more likely an unset variable.
-func hasIdempotencyKey(h http.Header) bool {
+// idempotencyKey finds the header that holds a key. As in net/http, one with no
+// values marks a request without being sent. A blank value is more likely an unset variable.
+func idempotencyKey(h http.Header) (name, key string) {
 	for name, values := range h {
+		key := strings.TrimSpace(strings.Join(values, ","))
 		isKey := strings.EqualFold(name, "Idempotency-Key") || strings.EqualFold(name, "X-Idempotency-Key")
-		if isKey && (len(values) == 0 || strings.TrimSpace(values[0]) != "") {
-			return true
+		if isKey && (len(values) == 0 || key != "") {
+			return name, key
 		}
 	}
-	return false
+	return "", ""
 }
 
 // resentByNetHTTP reports whether net/http may itself resend req after writing it.
@@ -40,11 +63,27 @@ func resentByNetHTTP(req *http.Request) bool {
 		len(req.Header["Idempotency-Key"])+len(req.Header["X-Idempotency-Key"]) > 0
 }
 
-func withIdempotencyKey(req *http.Request) *http.Request {
-	keyed := req.Clone(req.Context())
-	if keyed.Header == nil {
-		keyed.Header = http.Header{}
+// chooseKey settles the request's key. It changes a copy, never the caller's own.
+func (c *call) chooseKey() (err error) {
+	journaled := c.release != nil && c.release.journal != nil
+	if !journaled && !c.config.addKey {
+		return nil
 	}
-	keyed.Header.Set("Idempotency-Key", rand.Text())
-	return keyed
+	name, given := idempotencyKey(c.req.Header)
+	add := name == "" && c.config.addKey && !idempotentMethod(c.req.Method)
+	key := given
+	if journaled && (add || given != "") && !c.config.harmless(c.req) {
+		key, err = c.release.journal.Key(c.req, given)
+		c.journalKey = key
+	} else if add {
+		key = rand.Text()
+	}
+	if err == nil && key != given {
+		c.req = c.req.Clone(c.req.Context())
+		if c.req.Header == nil {
+			c.req.Header = http.Header{}
+		}
+		c.req.Header[cmp.Or(name, "Idempotency-Key")] = []string{key}
+	}
+	return err
 }

@@ -20,10 +20,26 @@ func NoWait(ctx context.Context, attempt int) (context.Context, *Release) {
 // A Release gathers the results of a job's calls. It is safe for concurrent use.
 type Release struct {
 	attempt int
+	journal Journal
 
 	mu     sync.Mutex
 	result Result
 }
+
+// A Journal carries idempotency keys from one run of a job to the next, so that
+// any key makes a write safe to repeat. It must be safe for concurrent use.
+type Journal interface {
+	// Key returns the key to send with a write that only a key makes safe: the
+	// one that an earlier run sent for it, if any. Given is the request's own, or
+	// empty if [WithIdempotencyKey] is to add one. An error fails the call unsent.
+	Key(req *http.Request, given string) (string, error)
+	// Note is told how each call ended. Key is what Key returned for it, if
+	// anything, and result is what it would have been without that key.
+	Note(key string, result Result)
+}
+
+// SetJournal gives the run a [Journal]. Call it before the job's first call.
+func (r *Release) SetJournal(j Journal) { r.journal = j }
 
 // A Result is what became of a job's calls, taken together.
 type Result struct {
@@ -96,8 +112,39 @@ func (r *Release) earlierAttempts() int {
 	return r.attempt - 1
 }
 
-// conclude gives the Result of this one call.
+// conclude gives the Result of this one call, and watches the body that is still to come.
 func (c *call) conclude(end *stop) Result {
+	safe := c.idempotent()
+	if journal := c.release.journal; journal != nil {
+		journal.Note(c.journalKey, c.result(end, safe && c.journalKey == ""))
+	}
+	r := c.result(end, safe)
+	if r.Fate == FateDone && c.last.status() != http.StatusSwitchingProtocols && c.last.Response.Body != http.NoBody {
+		cut := Result{Fate: FatePermanent, Reason: "response cut short", Sent: true, Spent: true}
+		if safe {
+			cut.Fate, cut.After = FateLater, c.config.backoff.Delay(c.release.attempt)
+		}
+		c.release.noteIfCut(c.req.Context(), c.last.Response, cut)
+	}
+	return r
+}
+
+// noteIfCut notes cut if resp's body fails, unless the caller wanted no more of it.
+func (r *Release) noteIfCut(ctx context.Context, resp *http.Response, cut Result) {
+	body := &watchedBody{ReadCloser: resp.Body}
+	resp.Body = body
+	afterBody(resp, func() {
+		if body.Err() != nil && ctx.Err() == nil {
+			r.note(cut)
+			if r.journal != nil {
+				r.journal.Note("", cut)
+			}
+		}
+	})
+}
+
+// result takes safe to say whether the request may be sent again.
+func (c *call) result(end *stop, safe bool) Result {
 	a := &c.last
 	r := Result{Reason: end.reason}
 	r.Sent = c.attempts > 0 && a.reach != reachConnecting && a.fault != faultUnsent &&
@@ -106,10 +153,12 @@ func (c *call) conclude(end *stop) Result {
 	switch {
 	case end == settled && a.status() < http.StatusBadRequest:
 		redirected := a.status() == http.StatusTemporaryRedirect || a.status() == http.StatusPermanentRedirect
-		r.Wrote = !redirected && !c.idempotent()
+		r.Wrote = !redirected && !safe
+	case end == settled && a.verdict.Health == Failing && !c.config.harmless(c.req):
+		r.Fate, r.Reason, r.Spent = FateUnknown, a.verdict.Reason, true // the server will not say more, even to the same key
 	case end == settled:
 		r.Fate, r.Reason = FatePermanent, cmp.Or(a.verdict.Reason, "rejected")
-	case end.reason == ReasonNotIdempotent, cutShort && r.Sent && !c.idempotent():
+	case end.reason == ReasonNotIdempotent, !safe && r.Sent && (cutShort || a.verdict.Retry != RetryAlways):
 		r.Fate, r.Spent = FateUnknown, true
 	case end.reason == ReasonNoWait:
 		r.Fate, r.Reason, r.After, r.Spent = FateLater, a.verdict.Reason, end.wait, true

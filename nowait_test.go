@@ -135,6 +135,110 @@ func TestWriteLostInACrashIsUnknown(t *testing.T) {
 	assert.True(t, release.Result().Sent)
 }
 
+func TestKeysThatOutlastARun(t *testing.T) {
+	for key, want := range map[string]respite.Fate{
+		"subscription-42-invoice-2027-01":      respite.FateLater,
+		"1798909447123456789_aB3-_z":           respite.FateUnknown, // as stripe-go draws them
+		"9b2f1c3e-7a41-4d0b-8c55-0e6f2a9d41b7": respite.FateUnknown,
+	} {
+		virtual(t, key, func(t *testing.T) {
+			ctx, release := respite.NoWait(t.Context(), 1)
+			inMemory(t, statuses(502)).do(ctx, "POST", "/", "Idempotency-Key", key)
+			assert.Equal(t, want, release.Result().Fate)
+
+			ctx, release = respite.NoWait(respite.Idempotent(t.Context()), 1)
+			inMemory(t, statuses(502)).do(ctx, "POST", "/", "Idempotency-Key", key)
+			assert.Equal(t, respite.FateLater, release.Result().Fate)
+		})
+	}
+}
+
+// A fixedJournal has one answer for every write.
+type fixedJournal struct {
+	err   error
+	notes []string
+}
+
+func (j *fixedJournal) Key(_ *http.Request, given string) (string, error) {
+	return "kept" + given, j.err
+}
+
+func (j *fixedJournal) Note(key string, r respite.Result) {
+	j.notes = append(j.notes, key+": "+r.Fate.String())
+}
+
+func TestJournal(t *testing.T) {
+	virtual(t, "its keys make writes safe", func(t *testing.T) {
+		r, journal := inMemory(t, statuses(502), respite.WithIdempotencyKey(), respite.Without(respite.Circuit)), new(fixedJournal)
+		ctx, release := respite.NoWait(t.Context(), 1)
+		release.SetJournal(journal)
+		own := request(t, ctx, "POST", api, nil, "X-Idempotency-Key", "-0123456789abcdef")
+		send(r, own)
+		r.do(ctx, "POST", "/")
+		r.do(respite.Idempotent(ctx), "POST", "/")
+
+		assert.Equal(t, respite.FateLater, release.Result().Fate)
+		assert.Equal(t, []string{"kept-0123456789abcdef: unknown", "kept: unknown", ": later"}, journal.notes)
+		assert.Equal(t, "kept-0123456789abcdef", r.up.Received()[0].Header.Get("X-Idempotency-Key"))
+		assert.Equal(t, "kept", r.up.Received()[1].Header.Get("Idempotency-Key"))
+		assert.Equal(t, "-0123456789abcdef", own.Header.Get("X-Idempotency-Key"))
+	})
+	virtual(t, "its error fails the call unsent", func(t *testing.T) {
+		r, body := inMemory(t, statuses(200), respite.WithIdempotencyKey()), stream("payload")
+		ctx, release := respite.NoWait(t.Context(), 1)
+		release.SetJournal(&fixedJournal{err: assert.AnError})
+		assert.ErrorIs(t, send(r, request(t, ctx, "POST", api, body)).err, assert.AnError)
+		assert.Zero(t, r.up.Count())
+		assert.EqualValues(t, 1, body.closed.Load())
+	})
+}
+
+func TestNotIdempotent(t *testing.T) {
+	virtual(t, "", func(t *testing.T) {
+		r := inMemory(t, statuses(502), quick, respite.WithMaxAttempts(2), respite.Without(respite.Circuit),
+			respite.WithNotIdempotent(func(req *http.Request) bool { return req.URL.Path == "/append" }))
+		assert.Equal(t, 1, r.do(t.Context(), "PUT", "/append").attempts)
+		assert.Equal(t, 2, r.do(t.Context(), "PUT", "/replace").attempts)
+		assert.Equal(t, 2, r.do(respite.Idempotent(t.Context()), "PUT", "/append").attempts)
+	})
+}
+
+func TestResponseCutShort(t *testing.T) {
+	bothProtocols(t, func(t *testing.T, proto protocol) {
+		server := serve(t, proto, http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+			_, _ = io.WriteString(w, "half")
+			_ = http.NewResponseController(w).Flush()
+			if req.URL.Path == "/endless" {
+				<-req.Context().Done()
+			}
+			panic(http.ErrAbortHandler)
+		}))
+		rt := respite.MustNew(server.Client().Transport)
+		for method, want := range map[string]respite.Fate{"GET": respite.FateLater, "POST": respite.FatePermanent} {
+			ctx, release := respite.NoWait(t.Context(), 1)
+			require.Error(t, send(rt, request(t, ctx, method, server.URL, nil)).err)
+			assert.Equal(t, want, release.Result().Fate)
+			assert.Equal(t, method == "POST", release.Result().Wrote)
+		}
+
+		for _, byClosing := range []bool{true, false} {
+			ctx, cancel := context.WithCancel(t.Context())
+			ctx, release := respite.NoWait(ctx, 1)
+			resp, err := rt.RoundTrip(request(t, ctx, "GET", server.URL+"/endless", nil))
+			require.NoError(t, err)
+			if byClosing {
+				resp.Body.Close()
+			} else {
+				cancel()
+			}
+			_, err = io.ReadAll(resp.Body)
+			cancel()
+			require.Error(t, err)
+			assert.Equal(t, respite.FateDone, release.Result().Fate, "the caller wanted no more")
+		}
+	})
+}
+
 func TestBind(t *testing.T) {
 	virtual(t, "", func(t *testing.T) {
 		r := inMemory(t, sequence(respitetest.RetryAfter(503, time.Hour), reply{Body: "text"}, respitetest.Hang), once)

@@ -77,13 +77,6 @@ func (c *call) keepsSchedule(refused *stop) bool {
 		(c.config.ownBackoff || c.last.verdict.Wait > 0)
 }
 
-func (c *call) idempotent() bool {
-	if c.release != nil {
-		return c.config.idempotent(c.original) // a key of ours would differ in the job's next run
-	}
-	return c.config.idempotent(c.req)
-}
-
 // withinBudget lets one call at a time retry beyond the budget: alone, it is no storm.
 func (c *call) withinBudget() bool {
 	up := c.last.overBudget

@@ -136,6 +136,7 @@ func TestSignals(t *testing.T) {
 		{"Stripe", "told to retry later", write, reply(400, "", "Stripe-Should-Retry", "True", "Retry-After", "2"), later, 2 * time.Second},
 		{"Stripe", "told to retry an unkeyed write", write, reply(500, "", "Stripe-Should-Retry", "true"), unknown, 0},
 		{"Stripe", "told not to", "GET /v1/charges", reply(500, "", "Stripe-Should-Retry", "false"), permanent, 0},
+		{"Stripe", "told not to retry a write", write, reply(500, "", "Stripe-Should-Retry", "false"), unknown, 0},
 		{"Stripe", "success", write, reply(200, "", "Stripe-Should-Retry", "true"), done, 0},
 		{"Stripe", "conflict without a key", write, reply(409, ""), permanent, 0},
 	} {

@@ -92,12 +92,3 @@ func (e awsError) ErrorCode() string {
 	}
 	return ""
 }
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}

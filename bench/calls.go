@@ -8,7 +8,7 @@ import (
 
 // A call is one request as its caller saw it, retries and waits included.
 type call struct {
-	request
+	n          int // its number in its flow
 	start, end time.Duration
 	ok         bool // it ended in a 200
 }
@@ -16,29 +16,52 @@ type call struct {
 type calls []call
 
 func (cs calls) where(keep func(call) bool) calls {
-	return slices.DeleteFunc(slices.Clone(cs), func(c call) bool { return !keep(c) })
+	var kept calls
+	for _, c := range cs {
+		if keep(c) {
+			kept = append(kept, c)
+		}
+	}
+	return kept
 }
 
-func (cs calls) since(t time.Duration) calls {
-	return cs.where(func(c call) bool { return c.start >= t })
+// since returns the calls that started at t or later.
+func (cs calls) since(t time.Duration) calls { return cs.during(period{t, math.MaxInt64}) }
+
+// during returns the calls that started in p.
+func (cs calls) during(p period) calls {
+	return cs.where(func(c call) bool { return p.contains(c.start) })
+}
+
+// servedIn returns the calls that succeeded in p.
+func (cs calls) servedIn(p period) calls {
+	return cs.where(func(c call) bool { return c.ok && p.contains(c.end) })
 }
 
 func (cs calls) count() float64 { return float64(len(cs)) }
 
 func (cs calls) lost() float64 { return cs.where(func(c call) bool { return !c.ok }).count() }
 
-// percentile returns the nearest-rank percentile of the calls' times, in
-// seconds. Lost calls count, at the time they took to fail.
-func (cs calls) percentile(p float64) float64 {
-	if len(cs) == 0 {
-		return math.Inf(1)
-	}
-	took := make([]time.Duration, len(cs))
+// timeToEnd returns a percentile of the seconds that calls took, lost or not.
+func (cs calls) timeToEnd(p float64) float64 {
+	took := make([]float64, len(cs))
 	for i, c := range cs {
-		took[i] = c.end - c.start
+		took[i] = (c.end - c.start).Seconds()
 	}
-	slices.Sort(took)
-	return took[int(math.Ceil(p*cs.count()/100))-1].Seconds()
+	return percentile(took, p)
+}
+
+// timeToSucceed is timeToEnd with a lost call taking for ever, so that failing
+// fast does not pass for speed.
+func (cs calls) timeToSucceed(p float64) float64 {
+	took := make([]float64, len(cs))
+	for i, c := range cs {
+		took[i] = math.Inf(1)
+		if c.ok {
+			took[i] = (c.end - c.start).Seconds()
+		}
+	}
+	return percentile(took, p)
 }
 
 // done returns the second at which the last call succeeded. Work that lost a
@@ -53,3 +76,21 @@ func (cs calls) done() float64 {
 	}
 	return last.Seconds()
 }
+
+// percentile sorts values and returns the one of nearest rank, or infinity if there is none.
+func percentile(values []float64, p float64) float64 {
+	if len(values) == 0 {
+		return math.Inf(1)
+	}
+	slices.Sort(values)
+	return values[int(math.Ceil(p*float64(len(values))/100))-1]
+}
+
+// A period is a part of a run. It includes from and excludes until.
+type period struct{ from, until time.Duration }
+
+func lasting(from, length time.Duration) period { return period{from, from + length} }
+
+func (p period) contains(t time.Duration) bool { return p.from <= t && t < p.until }
+
+func (p period) seconds() float64 { return (p.until - p.from).Seconds() }

@@ -1,11 +1,14 @@
-// Package bench measures respite beside five other retrying clients.
+// Package bench measures respite beside a bare transport and other retrying clients.
 //
-// It replays twelve incidents against a modelled upstream on the virtual clock
-// of testing/synctest, and times the cost of a call on the real one.
+// A family is a kind of trouble, and a world is one draw of its sizes from a
+// seed. A client meets a world if it meets all of its targets. Worlds run
+// against a modelled upstream, on the virtual clock of testing/synctest.
 //
-//	go test -run Targets -v                    # respite against its targets
-//	go test -run Targets/quota -v -timeline    # the same, second by second
-//	go test -run Sweep -sweep                  # at other sizes and path shapes
-//	go test -run Table -table -svg herd.svg    # beside the peers
-//	go test -run '^$' -bench .                 # overhead
+//	go test -run Table                      # worlds met by every client
+//	go test -run Table -clients respite     # by one, with a line for each miss
+//	go test -run Table -seed 7 -worlds 20 -families 'quota|Outages'
+//	go test -run Figures                    # also the median of each figure
+//	go test -run Replay -world herd/3       # one world, with its timeline
+//	go test -run Replay -world herd/3 -from 40s -until 50s -step 200ms
+//	go test -run '^$' -bench .              # overhead, on the real clock
 package bench

@@ -2,10 +2,8 @@ package bench
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"net/http"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/failsafe-go/failsafe-go/failsafehttp"
@@ -18,7 +16,19 @@ import (
 // TestHedging sends 100 calls a second for five minutes to an upstream where 2%
 // of answers take 20 times as long.
 func TestHedging(t *testing.T) {
-	const fixed, quantile = 2 * latency, 0.95
+	const rtt = 50 * time.Millisecond
+	const fixed, quantile = 2 * rtt, 0.95
+	var p99, extra float64
+	slowTail := family{"slow-tail", interactive, func(s *scene) []target {
+		s.upstream.rtt = rtt
+		s.upstream.serve(slowBy(20).atRandom(s.upstream, 0.02))
+		all := s.stream(5*time.Minute, 100, numeric.records(contacts))
+		s.wait()
+		time.Sleep(time.Minute) // for the losers
+		p99 = all.timeToEnd(99)
+		extra = s.upstream.attempts()/all.count() - 1
+		return []target{noneLost(all.calls)}
+	}}
 	ours := func(h respite.Hedging) func(http.RoundTripper) http.RoundTripper {
 		return func(base http.RoundTripper) http.RoundTripper { return respite.MustNew(base, respite.WithHedging(h)) }
 	}
@@ -42,20 +52,15 @@ func TestHedging(t *testing.T) {
 			return hedgepolicy.NewWithDelayQuantile[*http.Response](quantile, 256, 32)
 		})},
 	} {
-		synctest.Test(t, func(t *testing.T) {
-			up := &upstream{start: time.Now(), latency: latency, rand: rand.New(rand.NewPCG(1, 1)), slowShare: 0.02, rule: down(0, 0)}
-			s := &scene{params: params{rate: 100, shape: numeric}, upstream: up, client: c.build(up)}
-			all := s.traffic(5 * time.Minute)
-			time.Sleep(time.Minute) // for the losers
-
-			p99, extra := all.percentile(99), float64(len(up.hits))/all.count()-1
-			unhedged = max(unhedged, p99)
-			table += fmt.Sprintf("| %s | %.0f ms | %.1f× | %.1f%% |\n", c.name, 1000*p99, unhedged/p99, 100*extra)
-			if assert.Zero(t, all.lost(), c.name); c.target {
-				assert.GreaterOrEqual(t, unhedged/p99, 4.0, c.name)
-				assert.LessOrEqual(t, extra, 0.06, c.name)
-			}
-		})
+		build := func(base http.RoundTripper, _ mode) http.RoundTripper { return c.build(base) }
+		_, targets := world{family: slowTail}.run(t, client{c.name, build})
+		unhedged = max(unhedged, p99)
+		table += fmt.Sprintf("| %s | %.0f ms | %.1f× | %.1f%% |\n", c.name, 1000*p99, unhedged/p99, 100*extra)
+		assert.Empty(t, missed(targets), c.name)
+		if c.target {
+			assert.GreaterOrEqual(t, unhedged/p99, 4.0, c.name)
+			assert.LessOrEqual(t, extra, 0.06, c.name)
+		}
 	}
 	t.Log(table)
 }

@@ -113,7 +113,7 @@ func newCaller(l load, hosts int, quota bool) *caller {
 	}
 	ctx := context.WithValue(context.Background(), callerKey{}, c)
 	for n := range max(hosts, 256) {
-		req, err := http.NewRequestWithContext(ctx, method, "https://"+hostName(n%hosts)+numeric.path(n), nil)
+		req, err := http.NewRequestWithContext(ctx, method, "https://"+hostName(n%hosts)+numeric.path(contacts, n), nil)
 		if err != nil {
 			panic(err)
 		}
@@ -133,12 +133,4 @@ func (c *caller) call(rt http.RoundTripper) bool {
 	c.reader.Reset(c.payload)
 	req.Body = c.body // some peers replace it
 	return succeeded(rt.RoundTrip(req))
-}
-
-func succeeded(resp *http.Response, err error) bool {
-	if err != nil {
-		return false
-	}
-	resp.Body.Close()
-	return resp.StatusCode == http.StatusOK
 }

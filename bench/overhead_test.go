@@ -5,20 +5,13 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"runtime"
-	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
 var (
-	// bare is the base alone: a contender's overhead is its time less this one's.
-	bare = contender{"bare", false, func(base http.RoundTripper, _ mode) http.RoundTripper { return base }}
-
-	timed = append([]contender{bare}, contenders...)
-
 	loads = []load{
 		{"GET", 0, false},
 		{"POST_1KiB_GetBody", 1 << 10, true},
@@ -66,7 +59,7 @@ func eachCase(b *testing.B, run func(*testing.B, http.RoundTripper, func() *call
 	for _, l := range loads {
 		for _, quota := range []bool{false, true} {
 			for _, hosts := range []int{1, 10_000} {
-				for _, c := range timed {
+				for _, c := range clients {
 					b.Run(fmt.Sprintf("%s/quota=%t/hosts=%d/%s", l.name, quota, hosts, c.name), func(b *testing.B) {
 						rt := c.build(newInstant(hosts, quota), interactive)
 						warm := newCaller(load{size: min(l.size, 1), getBody: l.getBody}, hosts, quota)
@@ -82,35 +75,11 @@ func eachCase(b *testing.B, run func(*testing.B, http.RoundTripper, func() *call
 	}
 }
 
-// BenchmarkRefusal times a call that an open circuit turns away.
-func BenchmarkRefusal(b *testing.B) {
-	for _, con := range contenders {
-		if !con.breaker {
-			continue
-		}
-		b.Run(con.name, func(b *testing.B) {
-			var reached atomic.Int64
-			rt := con.build(&instant{status: http.StatusServiceUnavailable, calls: &reached}, failFast)
-			c := newCaller(load{}, 1, false)
-			for sent, start := int64(0), time.Now(); reached.Load() == sent; sent++ {
-				require.Less(b, time.Since(start), 10*time.Second, "the circuit did not open")
-				c.call(rt)
-			}
-			before := reached.Load()
-			b.ReportAllocs()
-			for b.Loop() {
-				c.call(rt)
-			}
-			assert.LessOrEqual(b, reached.Load()-before, int64(b.N/100+1), "only probes may get through")
-		})
-	}
-}
-
 // BenchmarkLoopback sends real GETs to a server in this process.
 func BenchmarkLoopback(b *testing.B) {
 	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	defer server.Close()
-	for _, c := range timed {
+	for _, c := range clients {
 		b.Run(c.name, func(b *testing.B) {
 			base := &http.Transport{MaxIdleConnsPerHost: runtime.GOMAXPROCS(0)}
 			defer base.CloseIdleConnections()
@@ -134,7 +103,7 @@ func BenchmarkLoopback(b *testing.B) {
 // BenchmarkLowQuota times a GET whose quota is low enough for respite to follow,
 // which takes the same locks as any call to an origin in trouble.
 func BenchmarkLowQuota(b *testing.B) {
-	for _, con := range timed {
+	for _, con := range clients {
 		b.Run(con.name, func(b *testing.B) {
 			rt, c := con.build(newInstant(1, false), interactive), newCaller(load{}, 1, false)
 			c.resp.Header.Set("X-RateLimit-Limit", "100")

@@ -1,41 +1,82 @@
 package bench
 
 import (
-	"crypto/sha256"
 	"fmt"
+	"net/http"
 	"strconv"
+	"strings"
 )
 
-// A shape names the path of the nth call.
-type shape struct {
-	name string
-	path func(n int) string
+// A shape is the way in which an API names its records.
+type shape string
+
+const (
+	numeric shape = "numeric" // /v1/contacts/1017
+	uuid    shape = "uuid"    // /api/contacts/9e3779b9-7f4a-4c15-8bf5-8476d1ce4e5b
+	slug    shape = "slug"    // /contacts/dafe-babo
+	nested  shape = "nested"  // /v2/projects/103/contacts/1017/details
+)
+
+// The routes that most families use. Each is a collection of records.
+const (
+	contacts = "contacts"
+	reports  = "reports"
+)
+
+var routes = []string{contacts, reports, "deals", "notes", "tasks", "tickets", "invoices", "orders", "products", "files"}
+
+// path returns the path of a route's nth record.
+func (s shape) path(route string, n int) string {
+	switch s {
+	case uuid:
+		a, b := scramble(n), scramble(^n)
+		return fmt.Sprintf("/api/%s/%08x-%04x-4%03x-8%03x-%012x", route, a>>32, a>>16&0xffff, a&0xfff, b>>52, b&(1<<48-1))
+	case slug:
+		return "/" + route + "/" + spell(n)
+	case nested:
+		const projects = 5
+		return fmt.Sprintf("/v2/projects/%d/%s/%d/details", 101+scramble(n)%projects, route, 1000+n)
+	default:
+		return "/v1/" + route + "/" + strconv.Itoa(1000+n)
+	}
 }
 
-var (
-	onePath = shape{"one_path", func(int) string { return "/contacts/17" }}
-	numeric = shape{"numeric_ids", func(n int) string { return "/contacts/" + strconv.Itoa(n+1) }}
-
-	shapes = []shape{
-		numeric,
-		{"uuids", func(n int) string {
-			b := sha256.Sum256([]byte(strconv.Itoa(n)))
-			return fmt.Sprintf("/contacts/%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:16])
-		}},
-		{"slugs_with_digits", func(n int) string { return fmt.Sprintf("/contacts/%s-corp-%d", word(n%50), n) }},
-		{"slugs", func(n int) string { return "/contacts/" + word(n) + "-corp" }},
-		{"several_routes", func(n int) string { return fmt.Sprintf(routes[n%len(routes)], n+1) }},
+// searchPath returns the one path that all of an API's searches share.
+func (s shape) searchPath() string {
+	switch s {
+	case uuid:
+		return "/api/search"
+	case slug:
+		return "/search/contacts"
+	case nested:
+		return "/v2/projects/101/search"
+	default:
+		return "/v1/contacts/search"
 	}
+}
 
-	routes = []string{"/contacts/%d", "/companies/%d", "/deals/%d", "/tickets/%d", "/contacts/%d/notes"}
-)
+func onRoute(req *http.Request, route string) bool {
+	return strings.Contains(req.URL.Path, "/"+route+"/")
+}
 
-// word spells n in letters, so that nothing marks it as an ID.
-func word(n int) string {
-	syllables := [...]string{"ac", "me", "lo", "ri", "tan", "vu", "ko", "sel", "ny", "dor"}
-	w := syllables[n%10]
-	for n = n/10 + 10; n > 0; n /= 10 {
-		w += syllables[n%10]
+// spell writes n as two words with no digit.
+func spell(n int) string {
+	const consonants, vowels, firstWord = "bdfghklmnprstvwz", "aeio", 2
+	var word []byte
+	for syllable := 0; n > 0 || syllable < 2*firstWord; syllable++ {
+		if syllable == firstWord {
+			word = append(word, '-')
+		}
+		word = append(word, consonants[n%len(consonants)], vowels[n/len(consonants)%len(vowels)])
+		n /= len(consonants) * len(vowels)
 	}
-	return w
+	return string(word)
+}
+
+// scramble is SplitMix64: it gives each n a number that looks random.
+func scramble(n int) uint64 {
+	x := uint64(n+1) * 0x9e3779b97f4a7c15
+	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
+	x = (x ^ x>>27) * 0x94d049bb133111eb
+	return x ^ x>>31
 }

@@ -16,25 +16,9 @@ import (
 	"github.com/sony/gobreaker/v2"
 )
 
-// A contender is a retrying client under test.
-type contender struct {
-	name    string
-	breaker bool
-	build   func(base http.RoundTripper, m mode) http.RoundTripper
-}
-
-// A mode is the one thing that a contender is told about its work.
-type mode int
-
-const (
-	interactive mode = iota
-	patient          // batch work, bounded only by its deadline
-	failFast         // no retries and no waiting, to time a refusal
-)
-
 // attempts is how many a peer gets.
 func (m mode) attempts() int {
-	return [...]int{interactive: 5, patient: math.MaxInt32, failFast: 1}[m]
+	return [...]int{interactive: 5, patient: math.MaxInt32}[m]
 }
 
 const (
@@ -42,12 +26,12 @@ const (
 	openPeriod = 10 * time.Second
 )
 
-var peers = []contender{
-	{"retryablehttp", false, newRetryable},
-	{"retryablehttp + gobreaker", true, newRetryableBreaker},
-	{"rehttp", false, newRehttp},
-	{"failsafe-go", true, newFailsafe},
-	{"AWS adaptive", false, newAWS},
+var peers = []client{
+	{"retryablehttp", newRetryable},
+	{"retryablehttp+gobreaker", newRetryableBreaker},
+	{"rehttp", newRehttp},
+	{"failsafe-go", newFailsafe},
+	{"aws-adaptive", newAWS},
 }
 
 // newRetryable keeps the library's defaults: it doubles from 1 s without

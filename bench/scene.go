@@ -2,120 +2,92 @@ package bench
 
 import (
 	"context"
-	"math/rand/v2"
 	"net/http"
-	"strings"
 	"sync"
-	"sync/atomic"
+	"testing"
+	"testing/synctest"
 	"time"
 )
 
-const (
-	callDeadline = 30 * time.Second
-	jobDeadline  = time.Hour
-	mainToken    = "Bearer main"
-)
-
-// A scene is one run of one incident against one contender.
+// A scene is one run of one world against one client.
 type scene struct {
-	params
-	grown     growth
-	seed      uint64
-	upstream  *upstream
-	newClient func() http.RoundTripper
-	client    http.RoundTripper
+	sizes
+	shape
+	upstream     *upstream
+	newTransport func() http.RoundTripper
+	transport    http.RoundTripper
 
+	ctx     context.Context // of every call
+	cancel  context.CancelFunc
 	callers sync.WaitGroup
-	sources uint64 // random sources handed out
-	mu      sync.Mutex
-	calls   calls
+	flows   []*flow
 }
 
-// A request is what a caller asks for.
-type request struct {
-	token, path string
-	deadline    time.Duration
-}
-
-// random returns a source of its own, so that every contender meets the same
-// arrivals whatever the order in which goroutines run.
-func (s *scene) random() *rand.Rand {
-	s.sources++
-	return rand.New(rand.NewPCG(s.seed, s.sources))
-}
-
-func (s *scene) now() time.Duration { return time.Since(s.upstream.start) }
-
-// put makes one call and records how it ended.
-func (s *scene) put(client http.RoundTripper, r request) {
-	ctx, cancel := context.WithTimeout(context.Background(), r.deadline)
-	defer cancel()
-	req, err := http.NewRequestWithContext(ctx, http.MethodPut, "https://api.example.com"+r.path, strings.NewReader(`{"name":"Ada"}`))
-	if err != nil {
-		panic(err)
-	}
-	req.Header.Set("Authorization", r.token)
-
-	c := call{request: r, start: s.now()}
-	if resp, err := client.RoundTrip(req); err == nil {
-		c.ok = resp.StatusCode == http.StatusOK
-		resp.Body.Close()
-	}
-	c.end = s.now()
-
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.calls = append(s.calls, c)
-}
-
-// stream starts callers that arrive at random, rate a second, until end.
-func (s *scene) stream(rate float64, end time.Duration, token string, path func(n int) string) {
-	arrivals := s.random()
-	s.callers.Go(func() {
-		for n := 0; ; n++ {
-			time.Sleep(times(time.Second, arrivals.ExpFloat64()/rate))
-			if s.now() >= end {
-				return
-			}
-			s.callers.Go(func() { s.put(s.client, request{token, path(n), callDeadline}) })
-		}
+// run plays the world on a virtual clock. It returns the finished scene and its targets.
+func (w world) run(t *testing.T, c client) (s *scene, targets []target) {
+	synctest.Test(t, func(*testing.T) {
+		s = &scene{sizes: sizes{world: w}}
+		// The virtual clock starts on a whole second, which would flatter a
+		// client that reads times from headers.
+		time.Sleep(s.phase("clock", time.Minute))
+		s.shape = shape(s.choice("paths", string(numeric), string(uuid), string(slug), string(nested)))
+		s.upstream = &upstream{start: time.Now(), rand: w.random("upstream")}
+		s.newTransport = func() http.RoundTripper { return c.build(s.upstream, w.family.mode) }
+		s.transport = s.newTransport()
+		s.ctx, s.cancel = context.WithCancel(context.Background())
+		targets = w.family.play(s)
+		s.cancel()
+		time.Sleep(2 * jobDeadline) // synctest fails a run that leaves a goroutine asleep
 	})
+	return s, targets
 }
 
-// traffic runs the scene's own stream until end, and returns its calls.
-func (s *scene) traffic(end time.Duration) calls {
-	s.stream(s.rate, end, mainToken, s.shape.path)
-	return s.wait()
+func (s *scene) now() time.Duration { return s.upstream.now() }
+
+// drawRTT sets the upstream's mean time to answer, and returns it.
+func (s *scene) drawRTT() time.Duration {
+	s.upstream.rtt = s.duration("rtt", 10*time.Millisecond, 500*time.Millisecond)
+	return s.upstream.rtt
 }
 
-// stampede runs every job at once, each starting at random within a second.
-func (s *scene) stampede() calls {
-	arrivals := s.random()
-	for n := range int(s.jobs) {
-		delay := times(time.Second, arrivals.Float64())
-		s.callers.Go(func() {
-			time.Sleep(delay)
-			s.put(s.client, request{mainToken, s.shape.path(n), jobDeadline})
-		})
+// drawTransit decides whether the upstream counts a call as it is sent, or
+// halfway to its answer. In the second case calls overtake each other on the way in.
+func (s *scene) drawTransit() {
+	s.upstream.halfway = s.choice("counted", "at-once", "halfway") == "halfway"
+}
+
+// drawOnset returns when the trouble starts: before the client has seen a
+// success, or after some healthy traffic.
+func (s *scene) drawOnset() time.Duration {
+	if s.choice("start", "cold", "warm") == "cold" {
+		return 0
 	}
-	return s.wait()
+	return calm
 }
 
-// batch runs jobs through workers that all start together.
-func (s *scene) batch(jobs int) calls {
-	var taken atomic.Int64
-	for range int(s.workers) {
-		s.callers.Go(func() {
-			for n := int(taken.Add(1)); n <= jobs; n = int(taken.Add(1)) {
-				s.put(s.client, request{mainToken, s.shape.path(n), jobDeadline})
-			}
-		})
-	}
-	return s.wait()
+// drawBucket returns a token bucket whose burst is up to two seconds of its
+// rate. It holds at least two tokens, so that jitter alone refuses no paced call.
+func (s *scene) drawBucket(rate float64, shortestBurst time.Duration) *bucket {
+	burst := max(2, rate*s.logUniform("burst", shortestBurst.Seconds(), 2))
+	s.note("burst", burst)
+	return &bucket{rate: rate, burst: burst}
 }
 
-// wait returns every call of the scene once the last has ended.
-func (s *scene) wait() calls {
-	s.callers.Wait()
-	return s.calls
+// drawWindow returns a fixed window that the run enters at a random point.
+func (s *scene) drawWindow(fewest, most, shortestSeconds, longestSeconds int) *window {
+	limit := s.count("limit", fewest, most)
+	length := s.wholeSeconds("window", shortestSeconds, longestSeconds)
+	return &window{limit: limit, length: length, phase: s.phase("phase", length)}
+}
+
+// drawDialect returns one of the two usual ways to state a quota.
+func (s *scene) drawDialect() dialect {
+	return dialect(s.choice("reset", string(epochReset), string(deltaReset)))
+}
+
+// drawWorkers returns a pool that could go at least twice as fast as rate.
+func (s *scene) drawWorkers(rate float64) int {
+	workers := max(int(s.logUniform("workers", 4, 65)), int(2*rate*s.upstream.rtt.Seconds())+1)
+	s.note("workers", float64(workers))
+	return workers
 }

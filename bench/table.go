@@ -2,42 +2,73 @@ package bench
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
+	"unicode/utf8"
 )
 
-// table sets out results, indexed by incident and then by contender, in Markdown.
-func table(contenders []contender, results [][]result) string {
+// worldsMet returns the table of worlds met, by family, by group and in all.
+func (r results) worldsMet() string {
+	head := []string{fmt.Sprintf("Worlds met, of %d", r.worlds)}
+	for _, c := range r.clients {
+		head = append(head, c.name)
+	}
+	rows := [][]string{head}
+	addRow := func(name string, families ...family) {
+		row := []string{name}
+		for _, c := range r.clients {
+			row = append(row, strconv.Itoa(r.met(c, families...)))
+		}
+		rows = append(rows, row)
+	}
+	addTotal := func(name string, families []family) {
+		addRow(fmt.Sprintf("**%s**, of %d", name, r.worlds*len(families)), families...)
+	}
+	for _, g := range r.groups {
+		addTotal(g.name, g.families)
+		for _, f := range g.families {
+			addRow(f.name, f)
+		}
+	}
+	addTotal("All", r.families())
+	return markdown(rows)
+}
+
+// misses returns a line for each world of the families that the client missed.
+func (r results) misses(c client, families ...family) string {
 	var b strings.Builder
-	row := func(incident, figure, goal string, cell func(c int) string) {
-		fmt.Fprintf(&b, "| %s | %s | %s |", incident, figure, goal)
-		for c := range contenders {
-			fmt.Fprintf(&b, " %s |", cell(c))
+	for _, o := range r.of(c, families...) {
+		var texts []string
+		for _, t := range missed(o.targets) {
+			texts = append(texts, t.String())
 		}
-		b.WriteByte('\n')
-	}
-	row("Incident", "Figure", "Target", func(c int) string { return contenders[c].name })
-	row("---", "---", "---", func(int) string { return "---:" })
-	for i, in := range incidents {
-		name := in.name
-		for n, t := range results[i][0].targets {
-			row(name, t.name, t.goal(), func(c int) string {
-				got := results[i][c].targets[n]
-				if got.met() {
-					return got.format(got.figure) + " ✓"
-				}
-				return got.format(got.figure)
-			})
-			name = ""
+		if len(texts) > 0 {
+			fmt.Fprintf(&b, "%s [%s] %s\n", o.world, o.sizes, strings.Join(texts, "; "))
 		}
 	}
-	row("**Incidents won**", "every target met", "", func(c int) string {
-		won := 0
-		for _, byContender := range results {
-			if byContender[c].won() {
-				won++
+	return b.String()
+}
+
+// markdown returns a table whose columns also line up as text. The first row is its head.
+func markdown(rows [][]string) string {
+	widths := make([]int, len(rows[0]))
+	for _, row := range rows {
+		for i, text := range row {
+			widths[i] = max(widths[i], utf8.RuneCountInString(text))
+		}
+	}
+	var b strings.Builder
+	for n, row := range rows {
+		for i, text := range row {
+			fmt.Fprintf(&b, "| %-*s ", widths[i], text)
+		}
+		b.WriteString("|\n")
+		if n == 0 {
+			for _, width := range widths {
+				b.WriteString("|" + strings.Repeat("-", width+2))
 			}
+			b.WriteString("|\n")
 		}
-		return fmt.Sprintf("**%d of %d**", won, len(results))
-	})
+	}
 	return b.String()
 }

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"context"
 	"io"
 	"math/rand/v2"
 	"net/http"
@@ -8,94 +9,139 @@ import (
 	"time"
 )
 
-// A rule decides the status of a call that arrives at the given time into the
-// run, and may set response headers. Rules are called one at a time.
-type rule func(req *http.Request, at time.Duration, h http.Header) int
-
-// A hit is one call that reached the upstream.
-type hit struct {
-	at, answered time.Duration
-	status       int
+// An exchange is one attempt as the upstream sees it. It starts as a 200 after
+// the usual time, and a handler changes that.
+type exchange struct {
+	req    *http.Request
+	at     time.Duration // into the run
+	status int
+	header http.Header
+	err    error         // returned in place of a response
+	takes  time.Duration // from at until the answer
 }
 
-// upstream is an in-memory server. It judges a call on arrival and answers
+// A handler decides an exchange. Handlers are called one at a time.
+type handler func(*exchange)
+
+// A hit is the record of an exchange.
+type hit struct {
+	sent, ended time.Duration
+	status      int  // 0 for an error
+	abandoned   bool // the client left before the answer
+}
+
+// upstream is an in-memory server. It decides an answer first and delivers it
 // later, so answers overtake one another and their headers are a little stale.
 type upstream struct {
-	start     time.Time
-	latency   time.Duration // the mean; an answer takes from half to one and a half times it
-	slowShare float64       // of answers that take 20 times as long
+	start   time.Time
+	rtt     time.Duration // the mean; an answer takes from half to one and a half times it
+	halfway bool          // a request spends half of that time on its way in
 
-	mu   sync.Mutex
-	rule rule
-	rand *rand.Rand
-	hits []hit
+	mu       sync.Mutex
+	handlers []handler
+	rand     *rand.Rand
+	hits     []hit
 }
 
+// serve sets the handlers. An exchange passes through them until one refuses it.
+func (u *upstream) serve(handlers ...handler) { u.handlers = handlers }
+
+func (u *upstream) now() time.Duration { return time.Since(u.start) }
+
 func (u *upstream) RoundTrip(req *http.Request) (*http.Response, error) {
-	if req.Body != nil {
-		_, err := io.Copy(io.Discard, req.Body)
-		req.Body.Close()
-		if err != nil {
-			return nil, err
-		}
+	if err := drain(req); err != nil {
+		return nil, err
 	}
 	ctx := req.Context()
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	resp, delay := u.judge(req)
-	select {
-	case <-time.After(delay):
-		return resp, nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	sent := u.now()
+	e := &exchange{req: req, status: http.StatusOK, header: http.Header{}, takes: u.drawLatency()}
+	if u.halfway {
+		e.takes /= 2
+		// A client that leaves now cannot recall the request, so it is still counted.
+		_ = sleep(ctx, e.takes)
 	}
+	u.handle(e)
+	err := sleep(ctx, e.takes)
+	u.record(hit{sent, u.now(), e.status, err != nil})
+	if err != nil {
+		return nil, err
+	}
+	if e.err != nil {
+		return nil, e.err
+	}
+	if len(e.header) > 0 {
+		e.header.Set("Date", time.Now().UTC().Format(http.TimeFormat))
+	}
+	return &http.Response{StatusCode: e.status, Header: e.header, Body: http.NoBody, Request: req}, nil
 }
 
-func (u *upstream) judge(req *http.Request) (*http.Response, time.Duration) {
+func (u *upstream) drawLatency() time.Duration {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	at, h := time.Since(u.start), http.Header{}
-	status := u.rule(req, at, h)
-	if len(h) > 0 {
-		h.Set("Date", time.Now().UTC().Format(http.TimeFormat))
-	}
-	delay := times(u.latency, 0.5+u.rand.Float64())
-	if u.slowShare > 0 && u.chance(u.slowShare) {
-		delay *= 20
-	}
-	u.hits = append(u.hits, hit{at, at + delay, status})
-	return &http.Response{StatusCode: status, Header: h, Body: http.NoBody, Request: req}, delay
+	return times(u.rtt, 0.5+u.rand.Float64())
 }
 
-// chance reports true with probability p. Only a rule may call it.
+func (u *upstream) handle(e *exchange) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	e.at = u.now()
+	for _, h := range u.handlers {
+		h(e)
+		if e.status != http.StatusOK {
+			return
+		}
+	}
+}
+
+func (u *upstream) record(h hit) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.hits = append(u.hits, h)
+}
+
+// chance reports true with probability p. Only a handler may call it.
 func (u *upstream) chance(p float64) bool { return u.rand.Float64() < p }
 
-// failed counts the calls that reached the upstream and did not get a 200.
-func (u *upstream) failed() (n float64) {
+func (u *upstream) count(match func(hit) bool) float64 {
+	var n float64
 	for _, h := range u.hits {
-		if h.status != http.StatusOK {
+		if match(h) {
 			n++
 		}
 	}
 	return n
 }
 
-// failWhen answers with a bare status while failing holds, and otherwise 200.
-func failWhen(status int, failing func(at time.Duration) bool) rule {
-	return func(_ *http.Request, at time.Duration, _ http.Header) int {
-		if failing(at) {
-			return status
-		}
-		return http.StatusOK
+func (u *upstream) attempts() float64 { return float64(len(u.hits)) }
+
+// answered counts the attempts that were given a status.
+func (u *upstream) answered(status int) float64 {
+	return u.count(func(h hit) bool { return h.status == status })
+}
+
+// failed counts the attempts that were not given a 200.
+func (u *upstream) failed() float64 { return u.attempts() - u.answered(http.StatusOK) }
+
+// drain reads and closes a request's body, as a real transport does.
+func drain(req *http.Request) error {
+	if req.Body == nil {
+		return nil
+	}
+	defer req.Body.Close()
+	_, err := io.Copy(io.Discard, req.Body)
+	return err
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
 	}
 }
-
-// down answers with a bare 503 for d, starting at from.
-func down(from, d time.Duration) rule {
-	return failWhen(http.StatusServiceUnavailable, func(at time.Duration) bool {
-		return from <= at && at < from+d
-	})
-}
-
-func times(d time.Duration, f float64) time.Duration { return time.Duration(float64(d) * f) }

@@ -1,0 +1,177 @@
+package bench
+
+import (
+	"net/http"
+	"strconv"
+	"time"
+)
+
+// In these families most calls would succeed with no library at all.
+var harmFamilies = []family{
+	{"poison", interactive, poison},
+	{"locked-record", interactive, lockedRecord},
+	{"impatient", interactive, impatient},
+	{"sick-tenants", interactive, sickTenants},
+	{"broken-route", interactive, brokenRoute},
+	{"hiccup", interactive, hiccup},
+	{"slow-answers", interactive, slowAnswers},
+	{"hinted-slots", interactive, hintedSlots},
+	{"bad-backend", interactive, badBackend},
+	{"flaky", interactive, flaky},
+	{"random-429", interactive, random429},
+}
+
+// poison: a run of adjacent records in a batch always gets a 500.
+func poison(s *scene) []target {
+	const jobs = 3000
+	s.drawRTT()
+	poisoned, isSound := s.drawPoison(jobs, 10, 300)
+	s.upstream.serve(poisoned)
+	batch := s.batch(jobs, s.count("workers", 4, 64), s.records(contacts))
+	s.wait()
+	return []target{noneLost(batch.where(isSound)).of("others")}
+}
+
+// drawPoison picks a run of records from the scene's first flow. It returns a
+// handler that fails them, and a test for the calls to all other records.
+func (s *scene) drawPoison(jobs, fewest, most int) (poisoned handler, isSound func(call) bool) {
+	length := s.count("bad", fewest, most)
+	first := s.world.random("first bad").IntN(jobs - length)
+	s.note("from", float64(first))
+	paths := map[string]bool{}
+	for n := range length {
+		paths[s.path(contacts, first+n)] = true
+	}
+	poisoned = fail(http.StatusInternalServerError).when(func(e *exchange) bool { return paths[e.req.URL.Path] })
+	return poisoned, func(c call) bool { return c.n < first || c.n >= first+length }
+}
+
+// lockedRecord: one record always gets a 429 with a hint, and the rest of its route is healthy.
+func lockedRecord(s *scene) []target {
+	rtt, rate, hint := s.drawRTT(), s.number("rate", 5, 100), s.wholeSeconds("hint", 2, 120)
+	end := timeFor(3000, rate, time.Minute, 4*time.Minute)
+	locked := s.records(contacts)(0)
+	s.upstream.serve(fail(http.StatusTooManyRequests).hinted(hint).onPath(locked.path))
+	s.every(5*time.Second, end, func(int) request { return locked })
+	healthy := s.stream(end, rate, s.records(contacts))
+	s.wait()
+	return unharmed(healthy.calls, rtt)
+}
+
+// impatient: most callers of a healthy server give up before it can answer.
+func impatient(s *scene) []target {
+	rtt, hasty, rate := s.drawRTT(), s.number("impatient", 20, 300), s.number("rate", 0.5, 5)
+	end := timeFor(4000, hasty, 40*time.Second, 2*time.Minute)
+	s.stream(end, hasty, s.records(contacts).within(rtt/3))
+	healthy := s.stream(end, rate, s.records(contacts))
+	s.wait()
+	return unharmed(healthy.calls, rtt)
+}
+
+// sickTenants: the server is down for every token but one.
+func sickTenants(s *scene) []target {
+	rtt, tenants := s.drawRTT(), s.count("tenants", 2, 200)
+	sick, rate := s.number("sick", 5, 200), s.number("rate", 0.5, 20)
+	end := timeFor(3000, sick+rate, 45*time.Second, 2*time.Minute)
+	s.upstream.serve(down.forTenants().since(s.drawOnset()))
+	s.stream(end, sick, s.records(contacts).fromTenants(tenants))
+	healthy := s.stream(end, rate, s.records(contacts))
+	s.wait()
+	return unharmed(healthy.calls, rtt)
+}
+
+// brokenRoute: one route is down for every token, and the same tokens use another.
+func brokenRoute(s *scene) []target {
+	rtt, tenants := s.drawRTT(), s.count("tenants", 1, 500)
+	broken, rate := s.number("broken", 5, 200), s.number("rate", 1, 20)
+	end := timeFor(3000, broken+rate, 45*time.Second, 2*time.Minute)
+	s.upstream.serve(down.onRoute(reports).since(s.drawOnset()))
+	s.stream(end, broken, s.records(reports).fromTenants(tenants))
+	healthy := s.stream(end, rate, s.records(contacts).fromTenants(tenants))
+	s.wait()
+	return unharmed(healthy.calls, rtt)
+}
+
+// hiccup: a busy server refuses everything for a moment, and deadlines are short.
+func hiccup(s *scene) []target {
+	rtt, rate := s.drawRTT(), s.number("rate", 200, 3000)
+	trouble := lasting(2*time.Second, s.duration("length", 100*time.Millisecond, time.Second))
+	status, _ := strconv.Atoi(s.choice("status", "503", "429"))
+	later := lasting(trouble.until+5*time.Second, time.Second)
+	s.upstream.serve(fail(status).during(trouble))
+	all := s.stream(later.until, rate, s.records(contacts).within(time.Second+4*rtt))
+	s.wait()
+	return []target{
+		atMost("lost", all.lost()/all.during(trouble).count(), 1.2, "× those in it"),
+		unslowed(all.during(later), 90, rtt).of("later"),
+	}
+}
+
+// slowAnswers: demand is half of a quota, but answers take so long that their
+// headers often describe a window that has passed.
+func slowAnswers(s *scene) []target {
+	quota := s.drawWindow(30, 400, 1, 10)
+	rtt := min(times(quota.length, s.logUniform("rtt", 0.5, 4)), 15*time.Second)
+	s.noteDuration("rtt", rtt)
+	s.upstream.rtt = rtt
+	s.upstream.serve(quota.announced(epochReset))
+	rate := quota.rate() / 2
+	end := max(seconds(2000/rate), 6*rtt)
+	all := s.stream(end, rate, s.records(contacts).within(time.Minute))
+	s.wait()
+	return []target{lostAtMost(all.calls, 0.2), unslowed(all.calls, 90, rtt)}
+}
+
+// hintedSlots: a server with room to spare is now and then full, and asks for a whole second.
+func hintedSlots(s *scene) []target {
+	rtt, n := s.drawRTT(), s.count("slots", 4, 40)
+	rate := s.number("load", 0.5, 0.8) * float64(n) / rtt.Seconds()
+	s.note("rate", rate)
+	s.upstream.serve(slots(n, fail(http.StatusTooManyRequests).hinted(time.Second)))
+	all := s.stream(timeFor(3000, rate, 12*time.Second, time.Hour), rate, s.records(contacts).within(10*time.Second))
+	s.wait()
+	return []target{lostAtMost(all.calls, 0.5), atMost("p50", all.timeToSucceed(50)/rtt.Seconds(), 2, " rtt")}
+}
+
+// badBackend: one of the backends behind a load balancer always gives a 502.
+func badBackend(s *scene) []target {
+	s.drawRTT()
+	backends := s.count("backends", 2, 4)
+	badGateway := fail(http.StatusBadGateway)
+	if s.choice("balancer", "random", "round-robin") == "random" {
+		s.upstream.serve(badGateway.atRandom(s.upstream, 1/float64(backends)))
+	} else {
+		turn := 0
+		s.upstream.serve(func(e *exchange) {
+			turn++
+			if turn%backends == 0 {
+				badGateway(e)
+			}
+		})
+	}
+	return []target{lostAtMost(s.steadyTraffic(), 5)}
+}
+
+// flaky: a share of attempts gets a 503 at random.
+func flaky(s *scene) []target {
+	rtt := s.drawRTT()
+	s.upstream.serve(down.atRandom(s.upstream, s.number("share", 0.02, 0.3)))
+	all := s.steadyTraffic()
+	return []target{lostAtMost(all, 0.3), unslowed(all, 50, rtt)}
+}
+
+// random429: a share of attempts gets a bare 429, with no limit behind it.
+func random429(s *scene) []target {
+	rtt := s.drawRTT()
+	s.upstream.serve(fail(http.StatusTooManyRequests).atRandom(s.upstream, s.number("share", 0.005, 0.35)))
+	all := s.steadyTraffic()
+	return []target{lostAtMost(all, 0.6), unslowed(all, 50, rtt)}
+}
+
+// steadyTraffic makes enough calls to measure a loss of a few in a thousand, and waits for them.
+func (s *scene) steadyTraffic() calls {
+	rate := s.number("rate", 2, 300)
+	all := s.stream(timeFor(3000, rate, 30*time.Second, time.Hour), rate, s.records(contacts))
+	s.wait()
+	return all.calls
+}

@@ -64,7 +64,8 @@ func herdOf(s *scene, failing, slack float64) []target {
 	trouble := period{0, s.duration("down", 30*time.Second, 300*time.Second)}
 	ideal := s.duration("backlog", 5*time.Second, 40*time.Second).Seconds()
 	server := &fragile{limit: 2 * capacity, downUntil: trouble.until}
-	room := s.drawBucket(capacity, 250*time.Millisecond)
+	// A longer burst would hide the capacity until the server had fallen over.
+	room := &bucket{rate: capacity, burst: capacity / 4}
 	s.upstream.serve(server.handle, room.refuseWith(http.StatusServiceUnavailable), down.atRandom(s.upstream, failing))
 
 	allowed := slack*ideal + 8 + 12*rtt.Seconds()

@@ -23,6 +23,7 @@ var groups = []group{
 	{"Outages", outageFamilies},
 	{"Overload", overloadFamilies},
 	{"Limits", limitFamilies},
+	{"Mixed", mixedFamilies},
 }
 
 // selectGroups returns the families whose name or group matches, under their groups.

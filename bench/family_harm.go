@@ -19,6 +19,9 @@ var harmFamilies = []family{
 	{"bad-backend", interactive, badBackend},
 	{"flaky", interactive, flaky},
 	{"random-429", interactive, random429},
+	{"uneven-routes", interactive, unevenRoutes},
+	{"bursts", interactive, bursts},
+	{"slow-spell", interactive, slowSpell},
 }
 
 // poison: a run of adjacent records in a batch always gets a 500.
@@ -174,4 +177,54 @@ func (s *scene) steadyTraffic() calls {
 	all := s.stream(timeFor(3000, rate, 30*time.Second, time.Hour), rate, s.records(contacts))
 	s.wait()
 	return all.calls
+}
+
+// unevenRoutes: a healthy server has a quick route with short deadlines, and
+// another that always takes far longer than those deadlines.
+func unevenRoutes(s *scene) []target {
+	rtt := s.duration("rtt", 10*time.Millisecond, 100*time.Millisecond)
+	s.upstream.rtt = rtt
+	factor, quickRate, slowRate := s.number("slower", 20, 150), s.number("quick", 5, 100), s.number("slow", 1, 30)
+	s.upstream.serve(slowBy(factor).onRoute(reports))
+	end := timeFor(3000, quickRate+slowRate, time.Minute, 2*time.Minute)
+	quick := s.stream(end, quickRate, s.records(contacts).within(10*rtt))
+	slow := s.streamFrom(s.drawOnset(), end, slowRate, s.records(reports))
+	s.wait()
+	return []target{
+		noneLost(quick.calls).of("quick"),
+		unslowed(quick.calls, 90, rtt).of("quick"),
+		noneLost(slow.calls).of("slow"),
+		unslowed(slow.calls, 90, times(rtt, factor)).of("slow"),
+	}
+}
+
+// bursts: the client of a healthy server is idle, and then sends many calls at once.
+func bursts(s *scene) []target {
+	const rounds = 5
+	rtt, size, gap := s.drawRTT(), s.count("size", 50, 2000), s.duration("gap", 2*time.Second, 2*time.Minute)
+	next := s.records(contacts).within(times(rtt, s.number("deadline/rtt", 2, 30)))
+	var all calls
+	for range rounds {
+		burst := s.backlog(size, time.Millisecond, next)
+		s.wait()
+		all = append(all, burst.calls...)
+		time.Sleep(gap)
+	}
+	return []target{noneLost(all), unslowed(all, 99, rtt)}
+}
+
+// slowSpell: answers become slow for a reason other than load, and still meet
+// their deadlines. A client may try sending less, but must see that it does not help.
+func slowSpell(s *scene) []target {
+	const onset, trial, end = 10 * time.Second, 30 * time.Second, 80 * time.Second
+	rtt := s.duration("rtt", 10*time.Millisecond, 100*time.Millisecond)
+	s.upstream.rtt = rtt
+	factor := s.number("slower", 5, 20)
+	slow := times(rtt, factor)
+	s.upstream.serve(slowBy(factor).since(onset))
+	deadline := times(slow, s.number("deadline/slow", 1.7, 4))
+	all := s.stream(end, s.number("rate", 10, 150), s.records(contacts).within(deadline))
+	s.wait()
+	later := all.since(onset + trial)
+	return []target{lostAtMost(later, 1).of("later"), unslowed(later, 90, slow).of("later")}
 }

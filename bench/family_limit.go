@@ -18,6 +18,9 @@ var limitFamilies = []family{
 	{"blind-window", interactive, blindWindow},
 	{"concurrency-cap", interactive, concurrencyCap},
 	{"split-quota", interactive, splitQuota},
+	{"rolling-window", interactive, rollingWindow},
+	{"changing-limit", interactive, changingLimit},
+	{"hot-url", interactive, hotURL},
 }
 
 // fewestJobs keeps the cost of finding a limit small beside a target of 1%.
@@ -49,6 +52,14 @@ func fleetQuota(s *scene) []target {
 // oneCounter: a short window that several routes draw on.
 func oneCounter(s *scene) []target {
 	return announcedBatch{s.drawWindow(40, 200, 1, 4), 1, s.overRoutes(s.count("routes", 2, 10)), 2, 1.25}.play(s)
+}
+
+// rollingWindow: each call counts for a window's length from when it was made,
+// so a reset frees only the oldest.
+func rollingWindow(s *scene) []target {
+	w := s.drawWindow(50, 500, 10, 60)
+	w.rolling = true
+	return announcedBatch{w, 1, s.jobs(contacts), 2, 1.15}.play(s)
 }
 
 // overRoutes returns jobs that are spread at random over the first few routes.
@@ -132,10 +143,15 @@ func tokenQuota(s *scene) []target {
 }
 
 // blindQuota: a token bucket that only bare 429s reveal.
-func blindQuota(s *scene) []target {
+func blindQuota(s *scene) []target { return blindQuotaOn(s, s.jobs(contacts)) }
+
+// hotURL: the same, but every call is a POST to one URL.
+func hotURL(s *scene) []target { return blindQuotaOn(s, queries) }
+
+func blindQuotaOn(s *scene, next source) []target {
 	rate := s.number("limit", 1, 200)
 	limit := s.drawBucket(rate, 250*time.Millisecond).refuseWith(http.StatusTooManyRequests)
-	return blindBatch{limit, rate, max(fewestJobs, int(60*rate)), s.jobs(contacts), 2, 1.1}.play(s)
+	return blindBatch{limit, rate, max(fewestJobs, int(60*rate)), next, 2, 1.1}.play(s)
 }
 
 // blindWindow: a fixed window that only bare 429s reveal.
@@ -165,6 +181,29 @@ func (b blindBatch) play(s *scene) []target {
 		noneLost(batch.calls),
 		s.refusedAtMost(batch.calls, workers, b.refusals),
 		doneWithin(batch.calls, s.idealTime(b.jobs, workers, b.rate), b.slack),
+	}
+}
+
+// changingLimit: a hidden limit rises or falls once half of the jobs could be done.
+func changingLimit(s *scene) []target {
+	s.drawRTT()
+	s.drawTransit()
+	first, factor := s.number("limit", 5, 100), s.number("factor", 2, 4)
+	second := first * factor
+	if s.choice("change", "rise", "fall") == "fall" {
+		second = first / factor
+	}
+	half := max(fewestJobs, 60*max(first, second))
+	limit := s.drawBucket(first, 500*time.Millisecond)
+	change := handler(func(*exchange) { limit.rate = second })
+	s.upstream.serve(change.since(seconds(half/first)), limit.refuseWith(http.StatusTooManyRequests))
+	workers := s.drawWorkers(max(first, second))
+	batch := s.batch(int(2*half), workers, s.jobs(contacts))
+	s.wait()
+	return []target{
+		noneLost(batch.calls),
+		s.refusedAtMost(batch.calls, workers, 3),
+		doneWithin(batch.calls, half/first+half/second, 1.2),
 	}
 }
 

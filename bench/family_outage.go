@@ -11,6 +11,9 @@ var outageFamilies = []family{
 	{"outage", interactive, outage},
 	{"herd", patient, herd},
 	{"limping-herd", patient, limpingHerd},
+	{"refused", interactive, refused},
+	{"hung", interactive, hung},
+	{"maintenance", interactive, maintenance},
 }
 
 // probes is how many failed attempts an outage may cost while the client waits for its end.
@@ -21,10 +24,23 @@ func evidence(rate float64, rtt time.Duration) float64 { return 60 + 3*rtt.Secon
 
 // blip: the upstream is down for no longer than plain retries last.
 func blip(s *scene) []target {
-	rtt, rate := s.drawRTT(), s.number("rate", 2, 1000)
 	trouble := lasting(calm, s.duration("down", 500*time.Millisecond, 12*time.Second))
+	return blipOf(s, down, trouble, s.number("rate", 2, 1000))
+}
+
+// maintenance: it is down for longer, but within the callers' deadlines, and its 503s say until when.
+func maintenance(s *scene) []target {
+	trouble := lasting(calm, s.duration("down", 5*time.Second, 20*time.Second))
+	return blipOf(s, func(e *exchange) {
+		down(e)
+		e.hint(trouble.until - e.at)
+	}, trouble, s.number("rate", 2, 300))
+}
+
+func blipOf(s *scene, fault handler, trouble period, rate float64) []target {
+	rtt := s.drawRTT()
 	later := lasting(trouble.until+10*time.Second, timeFor(100, rate, 2*time.Second, 20*time.Second))
-	s.upstream.serve(down.during(trouble))
+	s.upstream.serve(fault.during(trouble))
 	all := s.stream(later.until, rate, s.records(contacts))
 	s.wait()
 	return []target{
@@ -35,20 +51,31 @@ func blip(s *scene) []target {
 }
 
 // outage: the upstream is down for minutes.
-func outage(s *scene) []target { return outageOf(s, down) }
+func outage(s *scene) []target { return outageOf(s, down, s.records(contacts), 0) }
 
-// outageOf plays an outage in which every attempt meets the fault.
-func outageOf(s *scene, fault handler) []target {
+// refused: the same, but nothing listens on its port.
+func refused(s *scene) []target { return outageOf(s, refuseConnection, s.records(contacts), 0) }
+
+// hung: the same, but it takes requests and never answers. Only deadlines reveal that.
+func hung(s *scene) []target {
+	deadline := s.duration("deadline", 2*time.Second, 15*time.Second)
+	return outageOf(s, hang, s.records(contacts).within(deadline), deadline)
+}
+
+// outageOf plays an outage in which every attempt meets the fault. Each bound
+// allows for the silence that passes before an attempt is known to have failed.
+func outageOf(s *scene, fault handler, next source, silence time.Duration) []target {
 	rtt, rate := s.drawRTT(), s.number("rate", 1, 60)
 	trouble := lasting(calm, s.duration("down", 2*time.Minute, 10*time.Minute))
 	s.upstream.serve(fault.during(trouble))
-	all := s.stream(trouble.until+45*time.Second, rate, s.records(contacts))
+	all := s.stream(trouble.until+45*time.Second, rate, next)
 	s.wait()
-	settled := all.during(period{trouble.from + 25*time.Second, trouble.until})
+	unwarned := all.during(lasting(trouble.from, silence)).count()
+	settled := all.during(period{trouble.from + silence + 25*time.Second, trouble.until})
 	return []target{
-		atMost("failed attempts", s.upstream.failed(), probes(trouble)+evidence(rate, rtt), ""),
+		atMost("failed attempts", s.upstream.failed(), probes(trouble)+evidence(rate, rtt)+unwarned, ""),
 		atMost("p50 to fail", 1000*settled.timeToEnd(50), 1, " ms"),
-		atMost("traffic lost after", all.since(trouble.until).lost()/rate, 6, " s"),
+		atMost("traffic lost after", all.since(trouble.until).lost()/rate, 6+silence.Seconds(), " s"),
 	}
 }
 

@@ -12,12 +12,22 @@ var overloadFamilies = []family{
 	{"brownout", interactive, brownout},
 	{"reindex", interactive, reindex},
 	{"over-limit", interactive, overLimit},
+	{"no-deadlines", interactive, noDeadlines},
 }
 
 // overload: the server sheds the excess with 503s, and each costs it a quarter of a success.
-func overload(s *scene) []target { return overloadWithin(s, callDeadline) }
+func overload(s *scene) []target {
+	_, targets := overloadWithin(s, callDeadline)
+	return targets
+}
 
-func overloadWithin(s *scene, deadline time.Duration) []target {
+// noDeadlines: the same, but callers would wait for ever, so the client must shed for them.
+func noDeadlines(s *scene) []target {
+	all, targets := overloadWithin(s, 0)
+	return append(targets, atMost("p99 to end", all.timeToEnd(99), callDeadline.Seconds(), " s"))
+}
+
+func overloadWithin(s *scene, deadline time.Duration) (calls, []target) {
 	rtt, capacity := s.drawRTT(), s.number("capacity", 20, 200)
 	demand := capacity * s.number("load", 1.2, 3)
 	room := s.drawBucket(capacity, 250*time.Millisecond)
@@ -25,10 +35,10 @@ func overloadWithin(s *scene, deadline time.Duration) []target {
 	s.drawTransit()
 	s.upstream.serve(room.refuseWith(http.StatusServiceUnavailable))
 	run := period{0, timeFor(8000, demand, time.Minute, 3*time.Minute)}
-	s.abandonAt(run.until + callDeadline)
+	s.abandonAt(run.until + 2*callDeadline)
 	all := s.stream(run.until, demand, s.records(contacts).within(deadline))
 	s.wait()
-	return []target{
+	return all.calls, []target{
 		servedAtLeast(all.calls, run, capacity, 90),
 		atMost("served p50", all.servedIn(run).timeToEnd(50), 0.5+2*rtt.Seconds(), " s"),
 	}

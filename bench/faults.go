@@ -1,8 +1,12 @@
 package bench
 
 import (
+	"io"
+	"net"
 	"net/http"
+	"os"
 	"strconv"
+	"syscall"
 	"time"
 )
 
@@ -11,6 +15,19 @@ func fail(status int) handler { return func(e *exchange) { e.status = status } }
 
 // down answers with a bare 503.
 var down = fail(http.StatusServiceUnavailable)
+
+// refuseConnection fails an exchange as a dial to a closed port does.
+func refuseConnection(e *exchange) {
+	e.status = 0
+	e.err = &net.OpError{Op: "dial", Net: "tcp", Err: os.NewSyscallError("connect", syscall.ECONNREFUSED)}
+}
+
+// hang gives no answer for longer than any caller waits.
+func hang(e *exchange) {
+	e.status = 0
+	e.err = io.ErrUnexpectedEOF
+	e.takes = jobDeadline
+}
 
 // when applies h only to the exchanges that match.
 func (h handler) when(matches func(*exchange) bool) handler {

@@ -69,6 +69,11 @@ func (s shape) searches() source {
 	}
 }
 
+// queries returns a batch's POSTs, all to one URL.
+func queries(n int) request {
+	return request{http.MethodPost, "/graphql", mainToken, `{"query":"{contact(id:` + strconv.Itoa(n) + `){name}}"}`, jobDeadline}
+}
+
 // within changes the deadline.
 func (next source) within(deadline time.Duration) source {
 	return func(n int) request {

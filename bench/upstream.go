@@ -2,10 +2,13 @@ package bench
 
 import (
 	"context"
+	"errors"
 	"io"
 	"math/rand/v2"
 	"net/http"
+	"net/http/httptrace"
 	"sync"
+	"syscall"
 	"time"
 )
 
@@ -64,6 +67,7 @@ func (u *upstream) RoundTrip(req *http.Request) (*http.Response, error) {
 		_ = sleep(ctx, e.takes)
 	}
 	u.handle(e)
+	e.trace()
 	err := sleep(ctx, e.takes)
 	u.record(hit{sent, u.now(), e.status, err != nil})
 	if err != nil {
@@ -76,6 +80,29 @@ func (u *upstream) RoundTrip(req *http.Request) (*http.Response, error) {
 		e.header.Set("Date", time.Now().UTC().Format(http.TimeFormat))
 	}
 	return &http.Response{StatusCode: e.status, Header: e.header, Body: http.NoBody, Request: req}, nil
+}
+
+// trace tells a client that traces its requests how far this one got, as net/http would.
+func (e *exchange) trace() {
+	trace := httptrace.ContextClientTrace(e.req.Context())
+	if trace == nil {
+		return
+	}
+	if trace.GetConn != nil {
+		trace.GetConn(e.req.URL.Host + ":443")
+	}
+	if errors.Is(e.err, syscall.ECONNREFUSED) {
+		return
+	}
+	if trace.GotConn != nil {
+		trace.GotConn(httptrace.GotConnInfo{})
+	}
+	if trace.WroteHeaders != nil {
+		trace.WroteHeaders()
+	}
+	if trace.WroteRequest != nil {
+		trace.WroteRequest(httptrace.WroteRequestInfo{})
+	}
 }
 
 func (u *upstream) drawLatency() time.Duration {

@@ -2,21 +2,25 @@ package respite
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"time"
+
+	"github.com/respite/respite/internal/httperr"
+	"github.com/respite/respite/internal/ratehdr"
 )
 
 // An attempt is one trip through the base transport.
 type attempt struct {
-	number int
-	body   attemptBody
-	traced bool
+	number    int
+	body      attemptBody
+	write     bool // it is not idempotent
+	reconnect bool // its connection must not be used again
+	trace     *httperr.Trace
 
 	Outcome
-	reach   reach
+	fault   httperr.Fault // what Err means
+	quotas  ratehdr.Quotas
 	verdict Verdict
 	nested  bool // a Transport further down has dealt with it
 
@@ -26,91 +30,104 @@ type attempt struct {
 	change     EventKind     // to the circuit
 }
 
+// A history is what a call's earlier attempts mean for its next one.
+type history struct {
+	mayHaveRun  bool // the server may be at work on one of them still
+	misdirected bool // one got a 421
+}
+
+// begin makes a the call's next attempt. If the body cannot be opened, it
+// leaves a as it was and counts no attempt.
+func (c *call) begin(a *attempt) error {
+	write := !c.idempotent()
+	_, direct := c.transport.base.(*http.Transport)
+	body, err := c.body.open(c.req, write && !direct)
+	if err != nil {
+		return err
+	}
+	if a.number > 0 {
+		*a = attempt{}
+	}
+	c.attempts++
+	a.number, a.Request, a.body = c.attempts, c.req, body
+	a.write, a.reconnect = write, c.history.misdirected
+	return nil
+}
+
 var errAttemptTimeout = fmt.Errorf("no response within the attempt timeout: %w", context.DeadlineExceeded)
 
-// send fills in the outcome. Only a traced attempt copies the request, so only it
-// can have its own context, timeout or body.
-func (a *attempt) send(ctx context.Context, t *Transport, timeout time.Duration) {
-	var timer *time.Timer
-	var cancel context.CancelCauseFunc
+// send fills in the outcome. It touches nothing but a, so a hedge may run it.
+func (a *attempt) send(ctx context.Context, base http.RoundTripper, timeout time.Duration) {
+	if timeout == 0 && !a.write {
+		a.trace = httperr.Start(ctx, a.Request)
+		a.roundTrip(base)
+		return
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer func() {
+		if a.Response == nil {
+			cancel(nil)
+		} else {
+			afterBody(a.Response, func() { cancel(nil) })
+		}
+	}()
+	if a.write {
+		a.trace = httperr.StartWrite(ctx, a.Request, cancel)
+	} else {
+		a.trace = httperr.Start(ctx, a.Request)
+	}
 	if timeout > 0 {
-		ctx, timer, cancel = withAttemptTimeout(ctx, timeout)
+		// Unlike a deadline, a timer can be stopped to leave the body readable.
+		timer := time.AfterFunc(timeout, func() { cancel(errAttemptTimeout) })
 		defer func() {
-			if timer.Stop(); a.Response == nil {
-				cancel(nil)
+			if !timer.Stop() {
+				a.dropResponse()
+				a.Err = errAttemptTimeout
 			}
 		}()
 	}
-	req := a.Request
-	var traced *tracedRequest
-	if a.traced {
-		traced = trace(ctx, req)
-		req = &traced.Request
-		a.body.attach(req)
-	}
+	a.roundTrip(base)
+}
 
-	resp, err := t.base.RoundTrip(req)
-	if traced != nil {
-		a.reach = traced.end(err == nil)
-	}
-	if err == nil && resp == nil {
-		err = fmt.Errorf("base transport %T returned neither a response nor an error", t.base)
-	}
-	if timer != nil && !timer.Stop() {
-		err = errAttemptTimeout
-	}
-	if err != nil {
-		if resp != nil && resp.Body != nil {
-			_ = resp.Body.Close()
+func (a *attempt) roundTrip(base http.RoundTripper) {
+	req := &a.trace.Request
+	req.Close = req.Close || a.reconnect
+	a.body.attach(req)
+	a.Response, a.Err = a.trace.Send(base)
+	if a.Response == nil {
+		if a.Err == nil {
+			a.Err = fmt.Errorf("%w: %T returned neither a response nor an error", httperr.ErrMisuse, base)
 		}
-		a.Err, a.fault = err, a.blame(err, t.onWire.Load())
 		return
 	}
-	if resp.ProtoMajor == 2 && !t.onWire.Load() {
-		t.onWire.Store(true)
+	if a.Response.Body == nil {
+		a.Response.Body = http.NoBody
 	}
-	if resp.Body == nil {
-		resp.Body = http.NoBody
+	if a.Response.Request == req {
+		a.Response.Request = a.Request
 	}
-	if resp.Request == req && req != a.Request {
-		resp.Request = a.Request
-	}
-	if a.Response = resp; cancel != nil {
-		afterBody(resp, func() { cancel(nil) })
+	if a.Err != nil {
+		a.dropResponse()
 	}
 }
 
-// withAttemptTimeout differs from a deadline in that stopping the timer leaves
-// the body readable.
-func withAttemptTimeout(parent context.Context, d time.Duration) (context.Context, *time.Timer, context.CancelCauseFunc) {
-	ctx, cancel := context.WithCancelCause(parent)
-	return ctx, time.AfterFunc(d, func() { cancel(errAttemptTimeout) }), cancel
+// classify finds what the attempt's error means. Answered says that the origin
+// has answered before.
+func (a *attempt) classify(answered bool) httperr.Fault {
+	facts := httperr.Facts{Unread: !a.write || a.body.unread(), Answered: answered}
+	switch end := interrupted(a.Request); {
+	case end != nil && end.reason == ReasonDeadline:
+		facts.Ended = httperr.Deadline
+	case end != nil:
+		facts.Ended = httperr.Canceled
+	case a.body.failed():
+		facts.Ended = httperr.Body
+	}
+	return a.trace.Classify(a.Err, facts)
 }
 
-// blame finds the kind of an error.
-func (a *attempt) blame(err error, onWire bool) fault {
-	if end := interrupted(a.Request); end != nil {
-		if end.reason == ReasonDeadline {
-			return faultDeadline
-		}
-		return faultCanceled
-	}
-	if a.body.failed() {
-		return faultBody
-	}
-	f, typed := classify(err, a.reach)
-	if f == faultUnsent && a.reach == reachConnected && resentByNetHTTP(a.Request) {
-		return faultBroken // it was sent, and the dial that failed was for a second try
-	}
-	if typed || errors.Is(err, context.Canceled) {
-		return f
-	}
-	// net/http has private errors for some lost connections.
-	if a.reach == reachConnected && lengthIsRight(a.Request) || !a.traced && onWire && wellFormed(a.Request) {
-		return faultBroken
-	}
-	return faultPermanent
-}
+// sent reports whether the request reached the upstream, or may have.
+func (a *attempt) sent() bool { return a.number > 0 && !a.fault.Unsent }
 
 func (a *attempt) status() int {
 	if a.Response == nil {
@@ -124,18 +141,4 @@ func (a *attempt) dropResponse() {
 		_ = a.Response.Body.Close()
 		a.Response = nil
 	}
-}
-
-// lengthIsRight checks a body that is in memory, and so was not watched.
-func lengthIsRight(req *http.Request) bool {
-	if _, inMemory := req.Body.(io.WriterTo); !inMemory || req.GetBody == nil || req.ContentLength <= 0 {
-		return true
-	}
-	body, err := req.GetBody()
-	if err != nil {
-		return false
-	}
-	defer body.Close()
-	n, _ := io.Copy(io.Discard, body)
-	return n == req.ContentLength
 }

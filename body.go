@@ -29,18 +29,21 @@ func (b *requestBody) record(req *http.Request, limit int, base http.RoundTrippe
 	b.reopen = direct || 0 < req.ContentLength && req.ContentLength <= int64(limit)
 }
 
-// open returns the next attempt's body. The base transport closes it.
-func (b *requestBody) open(req *http.Request) (body attemptBody, err error) {
+// open returns the next attempt's body. The base transport closes it. Watch
+// asks to learn whether it is read, even if it is in memory.
+func (b *requestBody) open(req *http.Request, watch bool) (body attemptBody, err error) {
 	switch {
 	case !hasBody(req):
 		return body, nil
 	case b.recorder != nil:
-		body = attemptBody{source: b.recorder}
 		if b.reopen {
 			body.getBody = b.recorder.Copy
 		}
+		body.recorder = b.recorder
 		body.ReadCloser, err = b.recorder.Open()
-		return body, err
+		if err != nil || !watch {
+			return body, err
+		}
 	case b.taken:
 		if body.ReadCloser, err = req.GetBody(); err != nil {
 			return body, err
@@ -49,9 +52,9 @@ func (b *requestBody) open(req *http.Request) (body attemptBody, err error) {
 		body.ReadCloser, b.taken = req.Body, true
 	}
 	// Bytes in memory cannot fail, and net/http is quicker if it can see them.
-	if _, inMemory := body.ReadCloser.(io.WriterTo); !inMemory {
-		watched := &watchedBody{ReadCloser: body.ReadCloser}
-		body.ReadCloser, body.source = watched, watched
+	if _, inMemory := body.ReadCloser.(io.WriterTo); watch || !inMemory {
+		body.watched = &watchedBody{ReadCloser: body.ReadCloser}
+		body.ReadCloser = body.watched
 	}
 	return body, nil
 }
@@ -80,8 +83,9 @@ func (b *requestBody) close(req *http.Request) {
 // An attemptBody is nil inside if the request has none.
 type attemptBody struct {
 	io.ReadCloser
-	getBody func() (io.ReadCloser, error)
-	source  interface{ Err() error }
+	getBody  func() (io.ReadCloser, error)
+	recorder *replay.Recorder
+	watched  *watchedBody
 }
 
 func (b *attemptBody) attach(req *http.Request) {
@@ -94,16 +98,23 @@ func (b *attemptBody) attach(req *http.Request) {
 }
 
 // failed reports whether the caller's own reader broke the attempt.
-func (b *attemptBody) failed() bool { return b.source != nil && b.source.Err() != nil }
+func (b *attemptBody) failed() bool {
+	return b.recorder != nil && b.recorder.Err() != nil || b.watched != nil && b.watched.Err() != nil
+}
+
+// unread reports whether there is a body and the base has provably taken none of it.
+func (b *attemptBody) unread() bool { return b.watched != nil && !b.watched.touched.Load() }
 
 // A watchedBody remembers its error, which may look just like the network's.
 type watchedBody struct {
 	io.ReadCloser
-	closed atomic.Bool
-	err    atomic.Pointer[error]
+	touched atomic.Bool
+	closed  atomic.Bool
+	err     atomic.Pointer[error]
 }
 
 func (b *watchedBody) Read(p []byte) (int, error) {
+	b.touched.Store(true)
 	n, err := b.ReadCloser.Read(p)
 	if err != nil && err != io.EOF && !b.closed.Load() {
 		failure := err

@@ -248,9 +248,9 @@ func TestBodyIsClosedThoughTheBaseAbandonsACopy(t *testing.T) {
 			return &http.Response{StatusCode: http.StatusRequestEntityTooLarge}, err
 		})
 		body := stream("abc")
-		req := request(t, t.Context(), "POST", api, body)
+		req := request(t, t.Context(), "PUT", api, body)
 		req.ContentLength = 3
-		send(respite.MustNew(base), req)
+		send(respite.MustNew(base, thrice), req)
 		assert.EqualValues(t, 1, body.closed.Load())
 	}
 }

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"net/http"
 	"time"
+
+	"github.com/respite/respite/internal/httperr"
 )
 
-// A call is one RoundTrip. It lives on the stack, so that a success allocates
-// nothing: do not let a goroutine or an interface hold it.
+// A call is one RoundTrip. It lives on the stack, to keep a success cheap:
+// do not let a goroutine or an interface hold it.
 type call struct {
 	transport *Transport
 	config    *config // the transport's, or a copy with this call's overrides
@@ -25,6 +27,7 @@ type call struct {
 	waited     time.Duration // in queues
 	ticket     ticket        // of the attempt under way
 	last       attempt
+	history    history
 	lastStatus int
 	journalKey string    // the key that the job's Journal vouches for
 	spareSeat  *upstream // whose one retry beyond the budget this call holds
@@ -77,31 +80,23 @@ func (c *call) try() {
 		c.emit(Event{Kind: EventProbe, Attempt: c.attempts, Reason: ReasonCircuitOpen})
 	}
 	hedged := c.config.hedging != nil && c.mayHedge()
-	body, err := c.body.open(c.req)
-	if err != nil {
-		a.Err, a.verdict = err, faultVerdicts[faultBody]
+	if err := c.begin(a); err != nil {
+		a.Err, a.verdict = err, faultVerdicts[httperr.Body]
 		return
 	}
-	if c.attempts > 0 {
-		*a = attempt{}
-	}
-	// Tracing allocates, which the first try of a plain GET must not.
-	plainGET := cmp.Or(c.req.Method, http.MethodGet) == http.MethodGet && body.ReadCloser == nil && c.config.attemptTimeout == 0
-	a.Request, a.body, a.traced = c.req, body, c.attempts > 0 || !plainGET
-	c.attempts++
-	a.number = c.attempts
 	if hedged {
 		c.race()
 		return
 	}
 	began := c.config.watch()
-	a.send(c.req.Context(), c.transport, c.config.attemptTimeout)
+	a.send(c.req.Context(), c.transport.base, c.config.attemptTimeout)
 	c.weigh(began)
 }
 
 // weigh judges the last attempt, and shares what it shows.
 func (c *call) weigh(began time.Time) {
-	c.config.judge(&c.last, c.ticket.laned)
+	c.judge(&c.last, c.ticket.laned)
+	c.noteAnswer()
 	c.record()
 	c.lastStatus = cmp.Or(c.last.status(), c.lastStatus)
 	if c.config.observers != nil {

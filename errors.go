@@ -2,13 +2,14 @@ package respite
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"net/http"
 	"regexp"
 	"strings"
 	"time"
+
+	"github.com/respite/respite/internal/httperr"
 )
 
 var (
@@ -29,6 +30,7 @@ const (
 	ReasonHold        Reason = "held after a 429"
 	ReasonQuota       Reason = "quota spent"
 	ReasonLearnedRate Reason = "learned rate"
+	ReasonOverload    Reason = "upstream overloaded"
 	ReasonRateLimit   Reason = "local rate limit"
 	ReasonConcurrency Reason = "local concurrency limit"
 )
@@ -53,7 +55,7 @@ func (r Reason) sentinel() error {
 	switch r {
 	case ReasonCircuitOpen:
 		return ErrCircuitOpen
-	case ReasonRamp, ReasonHold, ReasonQuota, ReasonLearnedRate, ReasonRateLimit, ReasonConcurrency:
+	case ReasonRamp, ReasonHold, ReasonQuota, ReasonLearnedRate, ReasonOverload, ReasonRateLimit, ReasonConcurrency:
 		return ErrLimited
 	}
 	return nil
@@ -99,9 +101,11 @@ func (e *Error) Unwrap() error { return e.Err }
 func (e *Error) Is(target error) bool { return target == e.Reason.sentinel() }
 
 // Timeout reports whether the call ended in a timeout. Being turned away is none.
-func (e *Error) Timeout() bool {
-	return e.Reason.sentinel() == nil && (isTimeout(e.Err) || errors.Is(e.Err, context.DeadlineExceeded))
-}
+func (e *Error) Timeout() bool { return e.Reason.sentinel() == nil && httperr.IsTimeout(e.Err) }
+
+// Temporary makes an Error a [net.Error]. It is always false, so that an SDK does
+// not add retries of its own. RetryAt says when to come back.
+func (e *Error) Temporary() bool { return false }
 
 func (c *call) newError(end *stop) error {
 	if c.last.nested && c.last.Err != nil {

@@ -40,7 +40,7 @@ func TestErrorsAreSortedByType(t *testing.T) {
 		{fmt.Errorf("sdk: %w", fmt.Errorf("read: %w", io.EOF)), 3, 1},
 		{errors.Join(errors.New("other"), io.ErrUnexpectedEOF), 3, 1},
 		{os.ErrDeadlineExceeded, 3, 1},
-		{errors.New("connection reset by peer"), 1, 1},
+		{errors.New("of no known type"), 3, 1},
 		{context.Canceled, 1, 1},
 	} {
 		for method, attempts := range map[string]int{"GET": c.get, "POST": c.post} {
@@ -118,7 +118,7 @@ func TestTracesDoNotMix(t *testing.T) {
 			kept = req.Context()
 			return &http.Response{StatusCode: http.StatusOK}, nil
 		}
-		assert.Nil(t, httptrace.ContextClientTrace(kept))
+		httptrace.ContextClientTrace(kept).GotConn(httptrace.GotConnInfo{})
 		httptrace.ContextClientTrace(req.Context()).GetConn("")
 		return nil, io.EOF
 	}), thrice)
@@ -220,18 +220,5 @@ func TestHTTP2Refusals(t *testing.T) {
 				direct.CloseIdleConnections()
 			}
 		}
-	}
-}
-
-func TestUntypedErrorIsRetriedOnceTheBaseIsKnownToBeNetHTTP(t *testing.T) {
-	calls := 0
-	rt := respite.MustNew(roundTripper(func(*http.Request) (*http.Response, error) {
-		if calls++; calls == 2 {
-			return nil, errors.New("private to net/http")
-		}
-		return &http.Response{StatusCode: http.StatusOK, ProtoMajor: 2}, nil
-	}), quick)
-	for _, attempts := range []int{1, 2} {
-		assert.Equal(t, attempts, send(rt, request(t, t.Context(), "GET", api, nil)).attempts)
 	}
 }

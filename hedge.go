@@ -91,7 +91,7 @@ func (c *call) race() {
 	defer timer.Stop()
 
 	ended := make(chan *runner, 2)
-	running := []*runner{c.launch(c.last.body, ended)}
+	running := []*runner{c.launch(c.last, ended)}
 	defer func() { callOff(s, running, ended) }()
 	for {
 		select {
@@ -99,13 +99,13 @@ func (c *call) race() {
 			if !c.admitHedge() {
 				continue
 			}
-			body, err := c.body.open(c.req)
-			if err != nil {
+			var hedge attempt
+			if err := c.begin(&hedge); err != nil {
 				s.abandon(&c.ticket)
 				continue
 			}
-			c.attempts++
-			running = append(running, c.launch(body, ended))
+			c.history.mayHaveRun = true
+			running = append(running, c.launch(hedge, ended))
 			c.emit(Event{Kind: EventHedge, Attempt: c.attempts, Reason: "slow", Duration: time.Since(began)})
 		case r := <-ended:
 			running = slices.DeleteFunc(running, func(other *runner) bool { return other == r })
@@ -165,11 +165,11 @@ func (c *call) admitHedge() (ok bool) {
 }
 
 // launch starts an attempt that takes over the call's ticket.
-func (c *call) launch(body attemptBody, ended chan<- *runner) *runner {
+func (c *call) launch(a attempt, ended chan<- *runner) *runner {
 	ctx, cancel := context.WithCancel(c.req.Context())
-	r := &runner{attempt: attempt{number: c.attempts, body: body, traced: true}, ticket: c.ticket, began: time.Now(), cancel: cancel}
-	r.Request, c.ticket = c.req, ticket{}
-	t, timeout := c.transport, c.config.attemptTimeout
+	r := &runner{attempt: a, ticket: c.ticket, began: time.Now(), cancel: cancel}
+	c.ticket = ticket{}
+	base, timeout := c.transport.base, c.config.attemptTimeout
 	go func() {
 		defer func() {
 			if r.panicked = recover(); r.Response == nil {
@@ -179,7 +179,7 @@ func (c *call) launch(body attemptBody, ended chan<- *runner) *runner {
 			}
 			ended <- r
 		}()
-		r.send(ctx, t, timeout)
+		r.send(ctx, base, timeout)
 	}()
 	return r
 }

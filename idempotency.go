@@ -23,10 +23,11 @@ var looksRandom = regexp.MustCompile(`[[:xdigit:]]{12}|[[:alnum:]]{20}`)
 // idempotent reports whether sending the request twice does no more than sending
 // it once. A job sends it again in its next run, where a random key would differ.
 func (c *call) idempotent() bool {
-	if name, key := idempotencyKey(c.req.Header); name != "" {
-		return c.release == nil || c.journalKey != "" || !looksRandom.MatchString(key) || c.config.harmless(c.req)
+	if c.config.harmless(c.req) {
+		return true
 	}
-	return c.config.harmless(c.req)
+	name, key := idempotencyKey(c.req.Header)
+	return name != "" && (c.release == nil || c.journalKey != "" || !looksRandom.MatchString(key))
 }
 
 // harmless reports whether req is idempotent without the help of a key.
@@ -55,12 +56,6 @@ func idempotencyKey(h http.Header) (name, key string) {
 		}
 	}
 	return "", ""
-}
-
-// resentByNetHTTP reports whether net/http may itself resend req after writing it.
-func resentByNetHTTP(req *http.Request) bool {
-	return slices.Contains([]string{"", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace}, req.Method) ||
-		len(req.Header["Idempotency-Key"])+len(req.Header["X-Idempotency-Key"]) > 0
 }
 
 // chooseKey settles the request's key. It changes a copy, never the caller's own.

@@ -147,8 +147,7 @@ func (r *Release) noteIfCut(ctx context.Context, resp *http.Response, cut Result
 func (c *call) result(end *stop, safe bool) Result {
 	a := &c.last
 	r := Result{Reason: end.reason}
-	r.Sent = c.attempts > 0 && a.reach != reachConnecting && a.fault != faultUnsent &&
-		(a.Err == nil || a.fault != faultPermanent)
+	r.Sent = a.sent()
 	cutShort := end.cause != nil
 	switch {
 	case end == settled && a.status() < http.StatusBadRequest:

@@ -5,6 +5,9 @@ import (
 	"errors"
 	"net/http"
 	"time"
+
+	"github.com/respite/respite/internal/httperr"
+	"github.com/respite/respite/internal/ratehdr"
 )
 
 // A Policy revises the verdict on an attempt, successes included. It is given
@@ -18,7 +21,7 @@ type Outcome struct {
 	Response *http.Response
 	Err      error
 
-	fault fault
+	_ struct{} // fields may be added, so literals must name theirs
 }
 
 // A Verdict is what an [Outcome] means.
@@ -32,6 +35,20 @@ type Verdict struct {
 	// Quota paces later calls. Of a plentiful one, only Remaining may be filled in.
 	Quota Quota
 }
+
+// A Quota is what a response says of the caller's allowance. Of several, it is the tightest.
+type Quota struct {
+	Known     bool // false if the response says nothing
+	Remaining int
+	Limit     int           // 0 if not stated
+	Reset     time.Duration // until more is allowed; 0 if not stated
+	Name      string        // tells apart the quotas of one account
+}
+
+func (q *Quota) spent() bool { return q.Known && q.Remaining <= 0 }
+
+// low reports whether a burst of calls could spend the quota.
+func (q *Quota) low() bool { return q.Known && q.Remaining < ratehdr.Plenty }
 
 // Retry says which requests may be sent again after an [Outcome].
 type Retry int
@@ -59,63 +76,120 @@ const (
 	Untested
 )
 
-// judgeResponse is the default policy for an answer. Paced says that the call's
-// quota is being followed, so that all of it is wanted.
-func (v *Verdict) judgeResponse(resp *http.Response, paced bool) {
-	status := resp.StatusCode
-	if status < http.StatusBadRequest {
-		v.Quota.read(resp.Header, paced)
+// judge sets the verdict on an attempt that has ended. Paced says that the
+// call's quotas are being followed, so that all of each is wanted.
+func (c *call) judge(a *attempt, paced bool) {
+	v := &a.verdict
+	if a.Err != nil {
+		a.fault = a.classify(c.originAnswered())
+		*v = faultVerdict(a.fault)
+	} else {
+		a.judgeResponse(paced, c.history.mayHaveRun)
+	}
+	read := v.Quota
+	for _, revise := range c.config.policies {
+		*v = revise(a.Outcome, *v)
+		v.Wait = min(max(v.Wait, 0), longest)
+	}
+	if q := &v.Quota; c.config.policies != nil && *q != read {
+		a.quotas = ratehdr.Quotas{}
+		if q.Known {
+			a.quotas.Add(ratehdr.Quota{Name: q.Name, Remaining: max(q.Remaining, 0), Limit: q.Limit, Reset: q.Reset})
+		}
+	}
+	if a.Err == nil && v.Retry == RetryNever {
 		return
 	}
-	stated := v.readHints(resp.Header)
+	c.history.mayHaveRun = c.history.mayHaveRun || v.Retry == RetryIfIdempotent
+	c.history.misdirected = a.status() == http.StatusMisdirectedRequest
+	v.Reason = cmp.Or(v.Reason, "policy")
+	if retriedBelow(a.Outcome) {
+		a.nested, *v = true, Verdict{Health: Untested, Reason: "left to an inner transport"}
+	}
+}
+
+// statusOverloaded is Anthropic's and others' 503 for a request that was not begun.
+const statusOverloaded = 529
+
+// judgeResponse is the default policy for an answer.
+func (a *attempt) judgeResponse(paced, mayHaveRun bool) {
+	v, status, h := &a.verdict, a.Response.StatusCode, a.Response.Header
+	a.quotas.Read(h, status, paced || status >= http.StatusBadRequest)
+	if q := a.quotas.Tightest(); q != nil {
+		v.Quota = Quota{Known: true, Remaining: q.Remaining, Limit: q.Limit, Reset: q.Reset, Name: q.Name}
+	}
+	if status < http.StatusBadRequest {
+		return
+	}
+	// A zero is no sign of a refusal, since some servers put one on every response.
+	hint := ratehdr.RetryAfter(h)
 	switch {
 	case status == http.StatusTooManyRequests,
-		status == http.StatusForbidden && (stated || v.Quota.spent()):
+		status == http.StatusForbidden && (hint > 0 || v.Quota.spent()):
 		v.Retry, v.Health, v.Reason = RetryAlways, Throttling, "throttled"
-	case status == http.StatusServiceUnavailable && stated:
+	case status == http.StatusServiceUnavailable && hint > 0, status == statusOverloaded:
 		v.Retry, v.Health, v.Reason = RetryAlways, Failing, "unavailable"
 	case status == http.StatusTooEarly:
 		v.Retry, v.Reason = RetryAlways, "too early"
+	case status == http.StatusMisdirectedRequest:
+		v.Retry, v.Reason = RetryAlways, "misdirected"
+	case status == http.StatusRequestEntityTooLarge && hint > 0:
+		v.Retry, v.Reason = RetryAlways, "too large for now"
 	case status == http.StatusRequestTimeout:
 		v.Retry, v.Reason = RetryIfIdempotent, "request timeout"
+	case status == http.StatusConflict && (mayHaveRun || hint > 0) && a.keyed() && h.Get("Idempotent-Replayed") != "true":
+		// The key is held by an earlier attempt, whose answer will be stored.
+		v.Retry, v.Reason = RetryIfIdempotent, "still processing"
 	case status == http.StatusInternalServerError,
 		http.StatusBadGateway <= status && status <= http.StatusGatewayTimeout,
 		520 <= status && status <= 524: // Cloudflare's
 		// Proxies send these after the work was done, too.
 		v.Retry, v.Health, v.Reason = RetryIfIdempotent, Failing, "server error"
-	default:
-		v.Wait = 0
+	}
+	a.heedShouldRetry()
+	if v.Retry != RetryNever || v.Health != Alive {
+		v.Wait = cmp.Or(hint, a.quotas.Wait())
 	}
 }
 
-// faultVerdicts is the default policy for an error.
+func (a *attempt) keyed() bool {
+	name, _ := idempotencyKey(a.Request.Header)
+	return name != ""
+}
+
+// heedShouldRetry applies OpenAI's and Anthropic's header. It is advice, and
+// does not say whether a write that met a server error was carried out.
+func (a *attempt) heedShouldRetry() {
+	v := &a.verdict
+	switch advice := a.Response.Header.Get("X-Should-Retry"); {
+	case advice == "false" && (!a.write || v.Retry == RetryAlways):
+		v.Retry = RetryNever
+	case advice == "true" && v.Retry == RetryNever && a.status() < http.StatusInternalServerError:
+		v.Retry, v.Reason = RetryAlways, "asked to retry"
+	case advice == "true" && v.Retry == RetryNever:
+		v.Retry, v.Reason = RetryIfIdempotent, "asked to retry"
+	}
+}
+
 var faultVerdicts = [...]Verdict{
-	faultPermanent: {Health: Untested, Reason: "permanent error"},
-	faultBody:      {Health: Untested, Reason: "request body failed"},
-	faultCanceled:  {Health: Untested, Reason: ReasonCanceled},
-	faultDeadline:  {Health: Failing, Reason: ReasonDeadline},
-	faultUnsent:    {Retry: RetryAlways, Health: Failing, Reason: "could not connect"},
-	faultBroken:    {Retry: RetryIfIdempotent, Health: Failing, Reason: "connection lost"},
-	faultTimeout:   {Retry: RetryIfIdempotent, Health: Failing, Reason: "timeout"},
+	httperr.Permanent: {Health: Untested, Reason: "permanent error"},
+	httperr.Body:      {Health: Untested, Reason: "request body failed"},
+	httperr.Canceled:  {Health: Untested, Reason: ReasonCanceled},
+	httperr.Local:     {Retry: RetryIfIdempotent, Health: Untested, Reason: "base transport failed"},
+	httperr.Deadline:  {Health: Failing, Reason: ReasonDeadline},
+	httperr.Timeout:   {Retry: RetryIfIdempotent, Health: Failing, Reason: "timeout"},
+	httperr.Connect:   {Retry: RetryIfIdempotent, Health: Failing, Reason: "could not connect"},
+	httperr.Refused:   {Retry: RetryIfIdempotent, Health: Failing, Reason: "stream refused"},
+	httperr.Lost:      {Retry: RetryIfIdempotent, Health: Failing, Reason: "connection lost"},
 }
 
-// judge sets the verdict on an attempt that has ended.
-func (s *settings) judge(a *attempt, paced bool) {
-	if a.Err != nil {
-		a.verdict = faultVerdicts[a.fault]
-	} else {
-		a.verdict.judgeResponse(a.Response, paced)
+// faultVerdict is the default policy for an error.
+func faultVerdict(f httperr.Fault) Verdict {
+	v := faultVerdicts[f.Kind]
+	if f.Unsent && v.Retry != RetryNever {
+		v.Retry = RetryAlways
 	}
-	for _, revise := range s.policies {
-		a.verdict = revise(a.Outcome, a.verdict)
-		a.verdict.Wait = min(max(a.verdict.Wait, 0), longest)
-	}
-	if a.Err == nil && a.verdict.Retry == RetryNever {
-		return
-	}
-	if a.verdict.Reason = cmp.Or(a.verdict.Reason, "policy"); retriedBelow(a.Outcome) {
-		a.nested, a.verdict = true, Verdict{Health: Untested, Reason: "left to an inner transport"}
-	}
+	return v
 }
 
 // retriedBelow reports whether another Transport, wrapped by this one, has

@@ -24,15 +24,16 @@ func TestWhatIsRetried(t *testing.T) {
 		replies           []reply
 	}{
 		{true, true, respite.Throttling, []reply{{Status: 429}, respitetest.RetryAfter(403, time.Second), spent}},
-		{true, true, respite.Failing, []reply{respitetest.RetryAfter(503, time.Second), respitetest.RetryAfter(503, 0), {Unreachable: true}}},
-		{true, true, respite.Alive, []reply{{Status: 425}}},
+		{true, true, respite.Failing, []reply{respitetest.RetryAfter(503, time.Second), {Status: 529}, {Unreachable: true}}},
+		{true, true, respite.Alive, []reply{{Status: 425}, {Status: 421}, respitetest.RetryAfter(413, time.Second)}},
 		{true, false, respite.Alive, []reply{{Status: 408}}},
 		{true, false, respite.Failing, []reply{
 			{Status: 500}, {Status: 502}, {Status: 503}, {Status: 504}, {Status: 520}, {Status: 524}, {Drop: true},
-			respitetest.RetryAfter(502, time.Second), reply{Status: 503}.With("Retry-After", "soon"),
+			respitetest.RetryAfter(502, time.Second), respitetest.RetryAfter(503, 0), reply{Status: 503}.With("Retry-After", "soon"),
 		}},
 		{false, false, respite.Alive, []reply{
-			{Status: 201}, {Status: 304}, {Status: 400}, {Status: 401}, {Status: 403}, {Status: 404}, {Status: 409},
+			{Status: 201}, {Status: 304}, {Status: 400}, {Status: 401}, {Status: 403}, {Status: 404}, {Status: 409}, {Status: 413},
+			respitetest.RetryAfter(403, 0), respitetest.RetryAfter(413, 0), respitetest.RetryAfter(409, time.Second),
 			{Status: 501}, {Status: 525}, respitetest.RetryAfter(202, time.Second), respitetest.RetryAfter(400, time.Second),
 		}},
 	}

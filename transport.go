@@ -4,17 +4,16 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"sync/atomic"
 )
 
 // A Transport is an [http.RoundTripper] that retries, paces and breaks circuits.
 // It is safe for concurrent use, and should be shared: what one request learns
 // protects the others. It runs no goroutine while idle, and needs no closing.
 type Transport struct {
-	base   http.RoundTripper
-	config config
-	shared shared
-	onWire atomic.Bool // the base is net/http's, or has been seen to wrap it
+	base     http.RoundTripper
+	config   config
+	shared   shared
+	answered answeredHosts
 }
 
 // New wraps base, or [http.DefaultTransport] if that is nil.
@@ -27,8 +26,6 @@ func New(base http.RoundTripper, opts ...Option) (*Transport, error) {
 	if err := t.config.apply(opts); err != nil {
 		return nil, err
 	}
-	_, direct := base.(*http.Transport)
-	t.onWire.Store(direct)
 	t.shared.init(&t.config)
 	if fleet := t.config.fleet; fleet != nil {
 		if err := fleet.Join(t.shared.hear, t.shared.fleetFailed); err != nil {

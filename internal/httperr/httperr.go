@@ -1,0 +1,203 @@
+// Package httperr says what a transport's error means, and how far the request got.
+package httperr
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"io/fs"
+	"net"
+	"net/http"
+	"net/url"
+	"reflect"
+	"slices"
+	"strings"
+	"syscall"
+)
+
+// A Kind is the sort of an error. Those from Deadline on are the upstream's doing.
+type Kind uint8
+
+const (
+	None      Kind = iota
+	Permanent      // trying again cannot help
+	Body           // the caller's body failed
+	Canceled       // by the caller
+	Local          // the base or its token source failed, and may recover
+	Deadline       // the caller's passed with the upstream silent
+	Timeout        // the upstream stayed silent on a connection
+	Connect        // no connection was to be had, which concerns the whole origin
+	Refused        // an HTTP/2 server declined the stream
+	Lost           // the connection or stream broke
+)
+
+// A Fault is what an error means. The zero Fault stands for no error.
+type Fault struct {
+	Kind   Kind
+	Unsent bool // the server provably did nothing
+}
+
+// ErrMisuse marks the error of a base that broke the rules of [http.RoundTripper].
+var ErrMisuse = errors.New("faulty base transport")
+
+// Facts are what the sender knows and a trace cannot see.
+type Facts struct {
+	Ended    Kind // Canceled, Deadline or Body if the caller's side ended the attempt
+	Unread   bool // no body was taken from the request, or it is safe to assume so
+	Answered bool // the origin has answered before, so its name is no typo
+}
+
+// Classify judges the error that [Trace.Send] returned.
+func (t *Trace) Classify(err error, facts Facts) Fault {
+	f := t.classify(err, facts)
+	if facts.Ended != None {
+		f.Kind = facts.Ended
+	}
+	return f
+}
+
+func (t *Trace) classify(err error, facts Facts) Fault {
+	asked, connected := t.asked.Load(), t.connected.Load()
+	status, isToken := tokenStatus(err)
+	switch {
+	case t.refused(err):
+		return Fault{Refused, true}
+	case isToken && (status >= 500 || status == http.StatusTooManyRequests || status == http.StatusRequestTimeout):
+		return Fault{Local, !connected}
+	case isToken, isPermanent(err, connected, facts.Answered):
+		return Fault{Permanent, !connected}
+	case errors.Is(err, context.Canceled):
+		return Fault{Permanent, !connected && asked}
+	case t.failedElsewhere(err):
+		return Fault{Local, !connected && (asked || facts.Unread)}
+	case connected: // even a failed dial is no proof now, since it was for a second request
+		return Fault{timeoutOrLost(err), false}
+	case asked:
+		return Fault{Connect, true}
+	// From here on no hook ran: the base failed early, or it does not use net/http.
+	case isDial(err):
+		return Fault{Connect, true}
+	case IsTimeout(err), isBroken(err):
+		return Fault{timeoutOrLost(err), false}
+	}
+	return Fault{Local, facts.Unread}
+}
+
+// failedElsewhere reports whether err is from the base's own request to another
+// URL, for a token or after a redirect.
+func (t *Trace) failedElsewhere(err error) bool {
+	inner, ok := errors.AsType[*url.Error](err)
+	if !ok {
+		return false
+	}
+	other, err := url.Parse(inner.URL)
+	return err != nil || other.Host != t.Request.URL.Host || other.Path != t.Request.URL.Path
+}
+
+func timeoutOrLost(err error) Kind {
+	if IsTimeout(err) {
+		return Timeout
+	}
+	return Lost
+}
+
+// These begin the text of errors that have no type. Should a text change, the
+// error is judged as an unknown one, which never repeats a write.
+var (
+	refusalTexts = []string{
+		"http2: Transport: cannot retry err [http2: Transport received Server's graceful shutdown GOAWAY]",
+		"net/http: cannot rewind body after connection loss", // it had found a resend safe
+	}
+	permanentTexts = []string{
+		"net/http: invalid ", "unsupported protocol scheme", "http: no Host", "http: nil Request",
+		"http: ContentLength=", "http2: request body larger", "oauth2: token expired",
+		"Proxy Authentication Required", "Forbidden", // a proxy's answers to CONNECT
+	}
+)
+
+func isPermanent(err error, connected, answered bool) bool {
+	if errors.Is(err, ErrMisuse) || hasText(err, permanentTexts...) {
+		return true
+	}
+	if connected {
+		return is[*fs.PathError](err) // from a body that is a file
+	}
+	if dns, ok := errors.AsType[*net.DNSError](err); ok {
+		return dns.IsNotFound && !answered
+	}
+	const internalError tls.AlertError = 80 // the one alert that is not about settings
+	return is[*net.AddrError](err) || is[*tls.CertificateVerificationError](err) || is[tls.RecordHeaderError](err) ||
+		hasText(err, "tls: ") && !hasText(err, internalError.Error())
+}
+
+// streamError has the shape of HTTP/2's stream errors, which convert to it in errors.As.
+type streamError struct {
+	StreamID uint32
+	Code     uint32
+	Cause    error
+}
+
+func (streamError) Error() string { return "stream error" }
+
+func isRefusal(err error) bool {
+	const refusedStream = 0x7 // RFC 9113, section 7
+	if stream, ok := errors.AsType[streamError](err); ok {
+		return stream.Code == refusedStream
+	}
+	return hasText(err, refusalTexts...) ||
+		hasText(err, "http2: Transport: cannot retry err [") && strings.Contains(err.Error(), "; REFUSED_STREAM")
+}
+
+func isDial(err error) bool {
+	op, isOp := errors.AsType[*net.OpError](err)
+	return isOp && (op.Op == "dial" || op.Op == "proxyconnect") || is[*net.DNSError](err) || errors.Is(err, syscall.ECONNREFUSED)
+}
+
+func isBroken(err error) bool {
+	return is[*net.OpError](err) || is[streamError](err) || is[syscall.Errno](err) ||
+		errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, net.ErrClosed)
+}
+
+// tokenStatus finds the status with which a token endpoint refused. It knows
+// x/oauth2's RetrieveError by its shape, so that this module need not import it.
+func tokenStatus(err error) (status int, ok bool) {
+	for ; err != nil; err = errors.Unwrap(err) {
+		v := reflect.Indirect(reflect.ValueOf(err))
+		if v.Kind() != reflect.Struct || v.Type().Name() != "RetrieveError" || !v.FieldByName("Response").IsValid() {
+			continue
+		}
+		if resp, _ := v.FieldByName("Response").Interface().(*http.Response); resp != nil {
+			return resp.StatusCode, true
+		}
+	}
+	return 0, false
+}
+
+// IsTimeout reports whether err or one of its causes is a timeout.
+func IsTimeout(err error) bool {
+	return errors.Is(err, context.DeadlineExceeded) || inChain(err, func(err error) bool {
+		t, ok := err.(interface{ Timeout() bool })
+		return ok && t.Timeout()
+	})
+}
+
+func hasText(err error, prefixes ...string) bool {
+	return inChain(err, func(err error) bool {
+		text := err.Error()
+		return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(text, prefix) })
+	})
+}
+
+func inChain(err error, match func(error) bool) bool {
+	for err != nil && !match(err) {
+		err = errors.Unwrap(err)
+	}
+	return err != nil
+}
+
+// is reports whether err's tree holds an E.
+func is[E error](err error) bool {
+	_, ok := errors.AsType[E](err)
+	return ok
+}

@@ -1,0 +1,116 @@
+package httperr
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"net/textproto"
+	"reflect"
+	"sync/atomic"
+)
+
+// A Trace learns how far a request got. Nothing else can tell a reset in the
+// TLS handshake from one after the request was written.
+type Trace struct {
+	// Request is the copy to send. It shares the Trace's allocation.
+	Request http.Request
+
+	hooks     httptrace.ClientTrace
+	asked     atomic.Bool // net/http looked for a connection
+	connected atomic.Bool
+	guard     *guard // nil unless the request is a write
+}
+
+// Start traces a copy of req that has the context ctx.
+func Start(ctx context.Context, req *http.Request) *Trace {
+	t := new(Trace)
+	t.hooks.GotConn = func(httptrace.GotConnInfo) { t.connected.Store(true) }
+	return t.start(ctx, req)
+}
+
+// StartWrite is [Start] for a request that must not reach the server twice.
+// Cancel must end ctx.
+func StartWrite(ctx context.Context, req *http.Request, cancel context.CancelCauseFunc) *Trace {
+	g := &guard{cancel: cancel}
+	t := &Trace{guard: g}
+	t.hooks.GotConn = func(info httptrace.GotConnInfo) {
+		t.connected.Store(true)
+		g.gotConn(info.Conn)
+	}
+	t.hooks.WroteHeaderField = func(name string, _ []string) {
+		if name == ":method" { // only HTTP/2 has this field
+			g.pending.Store(true)
+		}
+	}
+	t.hooks.GotFirstResponseByte = func() { g.answered.Store(true); g.pending.Store(false) }
+	t.hooks.Got1xxResponse = func(int, textproto.MIMEHeader) error { g.pending.Store(true); return nil }
+	return t.start(ctx, req)
+}
+
+func (t *Trace) start(ctx context.Context, req *http.Request) *Trace {
+	t.hooks.GetConn = func(string) { t.asked.Store(true) }
+	t.Request = *req.WithContext(httptrace.WithClientTrace(ctx, &t.hooks))
+	return t
+}
+
+// maxResends is how often a refused write goes again at once, as net/http would
+// have sent it. More refusals than that are trouble, and deserve a backoff.
+const maxResends = 2
+
+// Send passes the request to base.
+//
+// After an HTTP/2 PROTOCOL_ERROR, net/http resends any request that has GetBody,
+// although the server may have acted. So a write goes without GetBody, and Send
+// resends it only if the server refused it.
+func (t *Trace) Send(base http.RoundTripper) (*http.Response, error) {
+	req, getBody := &t.Request, t.Request.GetBody
+	if t.guard == nil {
+		return base.RoundTrip(req)
+	}
+	req.GetBody = nil
+	for resends := 0; ; resends++ {
+		resp, err := base.RoundTrip(req)
+		if err != nil && errors.Is(context.Cause(req.Context()), errResend) {
+			return resp, errResend
+		}
+		if err == nil || !t.refused(err) || getBody == nil || resends == maxResends {
+			return resp, err
+		}
+		body, bodyErr := getBody()
+		if bodyErr != nil {
+			return resp, err
+		}
+		req = req.WithContext(req.Context()) // net/http may still hold the last copy
+		req.Body = body
+		t.connected.Store(false)
+		t.guard.pending.Store(false)
+	}
+}
+
+// refused reports whether err proves that the server ignored the request. After
+// an answer it proves nothing, since the base may have followed a redirect.
+func (t *Trace) refused(err error) bool {
+	return isRefusal(err) && (t.guard == nil || !t.guard.answered.Load())
+}
+
+var errResend = errors.New("the server ended the HTTP/2 stream without an answer")
+
+// A guard stops net/http from resending a write that needs no GetBody, such as
+// a POST without a body.
+type guard struct {
+	cancel   context.CancelCauseFunc
+	pending  atomic.Bool // an HTTP/2 stream was opened and has had no final answer
+	answered atomic.Bool
+	conn     atomic.Pointer[net.Conn]
+}
+
+// gotConn runs before anything is written to conn. A PROTOCOL_ERROR retires its
+// connection, so a resend on the same one follows a refused stream and is safe.
+func (g *guard) gotConn(conn net.Conn) {
+	last := g.conn.Swap(&conn)
+	if g.pending.Load() && (last == nil || !reflect.ValueOf(conn).Comparable() || *last != conn) {
+		g.cancel(errResend)
+	}
+}

@@ -3,6 +3,7 @@ package bench
 import (
 	"context"
 	"net/http"
+	"strconv"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws/ratelimit"
@@ -21,16 +22,13 @@ func newAWS(base http.RoundTripper, m mode) http.RoundTripper {
 		o.FailOnNoAttemptTokens = true // attemptToken does the waiting
 		o.StandardOptions = append(o.StandardOptions, func(o *retry.StandardOptions) {
 			o.MaxAttempts = m.attempts()
-			if m == patient {
-				o.RateLimiter = ratelimit.None // the retry quota would drop jobs
-			}
+			o.RateLimiter = ratelimit.None // the retry quota drops calls that a retry would save
 		})
 	})}
 }
 
 func (t *awsTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	ctx := req.Context()
-	releaseRetry := func(error) error { return nil }
 	for attempt := 1; ; attempt++ {
 		releaseAttempt, err := t.attemptToken(ctx)
 		if err != nil {
@@ -41,21 +39,22 @@ func (t *awsTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 		if err == nil && resp.StatusCode != http.StatusOK {
 			failure = awsError(resp.StatusCode)
 		}
-		_, _ = releaseRetry(failure), releaseAttempt(failure)
+		_ = releaseAttempt(failure)
 
 		rewindable := req.Body == nil || req.GetBody != nil
-		if failure == nil || err != nil || !rewindable || attempt >= t.retryer.MaxAttempts() || !t.retryer.IsErrorRetryable(failure) {
+		if failure == nil || ctx.Err() != nil || !rewindable || attempt >= t.retryer.MaxAttempts() || !t.retryer.IsErrorRetryable(failure) {
 			return resp, err
 		}
-		if releaseRetry, err = t.retryer.GetRetryToken(ctx, failure); err != nil {
-			return resp, nil
+		var hint time.Duration
+		if resp != nil {
+			hint = retryAfter(resp)
+			resp.Body.Close()
 		}
-		resp.Body.Close()
 		delay, err := t.retryer.RetryDelay(attempt, failure)
 		if err != nil {
 			return nil, err
 		}
-		if err := sleep(ctx, max(delay, retryAfter(resp))); err != nil {
+		if err := sleep(ctx, max(delay, hint)); err != nil {
 			return nil, err
 		}
 		if req.GetBody != nil {
@@ -91,4 +90,10 @@ func (e awsError) ErrorCode() string {
 		return "TooManyRequestsException"
 	}
 	return ""
+}
+
+// retryAfter returns the response's hint, or zero.
+func retryAfter(resp *http.Response) time.Duration {
+	hint, _ := strconv.Atoi(resp.Header.Get("Retry-After"))
+	return time.Duration(hint) * time.Second
 }

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"time"
@@ -41,6 +42,18 @@ func (cs calls) servedIn(p period) calls {
 func (cs calls) count() float64 { return float64(len(cs)) }
 
 func (cs calls) lost() float64 { return cs.where(func(c call) bool { return !c.ok }).count() }
+
+// trafficLostSince returns the calls lost since t, as the seconds that so many
+// took to arrive. Dividing by the mean rate would judge the luck of the arrivals.
+func (cs calls) trafficLostSince(t time.Duration) float64 {
+	later := cs.since(t)
+	lost := int(later.lost())
+	if lost == 0 {
+		return 0
+	}
+	slices.SortFunc(later, func(a, b call) int { return cmp.Compare(a.start, b.start) })
+	return (later[lost-1].start - t).Seconds()
+}
 
 // timeToEnd returns a percentile of the seconds that calls took, lost or not.
 func (cs calls) timeToEnd(p float64) float64 {

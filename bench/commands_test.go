@@ -23,6 +23,7 @@ var (
 	fromFlag     = flag.Duration("from", 0, "where a replay's timeline starts")
 	untilFlag    = flag.Duration("until", 0, "where a replay's timeline ends")
 	stepFlag     = flag.Duration("step", 0, "the time that one row of a timeline covers")
+	pathsFlag    = flag.String("paths", "", "a regexp of the paths whose overhead to time")
 )
 
 func TestTable(t *testing.T) {

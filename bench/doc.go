@@ -10,5 +10,10 @@
 //	go test -run Figures                    # also the median of each figure
 //	go test -run Replay -world herd/3       # one world, with its timeline
 //	go test -run Replay -world herd/3 -from 40s -until 50s -step 200ms
-//	go test -run '^$' -bench .              # overhead, on the real clock
+//
+// The cost of a success is timed on the real clock.
+//
+//	go test -run Overhead                   # as a share of the cheapest peer's
+//	go test -run Overhead -paths 'quota|limit'
+//	go test -run '^$' -bench Serial/low-quota/respite -cpuprofile cpu.out
 package bench

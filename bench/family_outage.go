@@ -75,7 +75,7 @@ func outageOf(s *scene, fault handler, next source, silence time.Duration) []tar
 	return []target{
 		atMost("failed attempts", s.upstream.failed(), probes(trouble)+evidence(rate, rtt)+unwarned, ""),
 		atMost("p50 to fail", 1000*settled.timeToEnd(50), 1, " ms"),
-		atMost("traffic lost after", all.since(trouble.until).lost()/rate, 6+silence.Seconds(), " s"),
+		atMost("traffic lost after", all.trafficLostSince(trouble.until), 6+silence.Seconds(), " s"),
 	}
 }
 

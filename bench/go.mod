@@ -3,7 +3,6 @@ module github.com/respite/respite/bench
 go 1.26.0
 
 require (
-	github.com/PuerkitoBio/rehttp v1.4.0
 	github.com/aws/aws-sdk-go-v2 v1.51.2
 	github.com/failsafe-go/failsafe-go v0.9.8
 	github.com/hashicorp/go-retryablehttp v0.7.8
@@ -11,7 +10,7 @@ require (
 	github.com/stretchr/testify v1.12.1
 )
 
-require golang.org/x/time v0.16.0 // indirect
+require golang.org/x/time v0.16.0
 
 require (
 	github.com/aws/smithy-go v1.32.0 // indirect

@@ -1,89 +1,92 @@
 package bench
 
 import (
-	"errors"
 	"math"
 	"net/http"
-	"strconv"
 	"time"
 
-	"github.com/PuerkitoBio/rehttp"
 	"github.com/failsafe-go/failsafe-go"
-	"github.com/failsafe-go/failsafe-go/budget"
+	"github.com/failsafe-go/failsafe-go/adaptivelimiter"
+	"github.com/failsafe-go/failsafe-go/adaptivethrottler"
 	"github.com/failsafe-go/failsafe-go/circuitbreaker"
 	"github.com/failsafe-go/failsafe-go/failsafehttp"
+	"github.com/failsafe-go/failsafe-go/retrypolicy"
 	"github.com/hashicorp/go-retryablehttp"
-	"github.com/sony/gobreaker/v2"
 )
 
-// attempts is how many a peer gets.
-func (m mode) attempts() int {
-	return [...]int{interactive: 5, patient: math.MaxInt32}[m]
-}
-
-const (
-	maxBackoff = 30 * time.Second
-	openPeriod = 10 * time.Second
-)
-
+// failsafe-go meets the most worlds with retries alone. Each of its other
+// policies wins some families and loses more, so each is a peer of its own.
 var peers = []client{
 	{"retryablehttp", newRetryable},
-	{"retryablehttp+gobreaker", newRetryableBreaker},
-	{"rehttp", newRehttp},
 	{"failsafe-go", newFailsafe},
+	{"failsafe+breaker", newFailsafeBreaker},
+	{"failsafe+throttler", newFailsafeThrottler},
+	{"failsafe+limiter", newFailsafeLimiter},
 	{"aws-adaptive", newAWS},
 }
 
-// newRetryable keeps the library's defaults: it doubles from 1 s without
-// jitter, and honours Retry-After.
+// attempts is how many a peer gets. Ten outlast a deadline of 30 s, or nearly.
+func (m mode) attempts() int {
+	if m == patient {
+		return math.MaxInt32
+	}
+	return 10
+}
+
 func newRetryable(base http.RoundTripper, m mode) http.RoundTripper {
+	return &retryablehttp.RoundTripper{Client: retryableClient(base, m)}
+}
+
+// retryableClient honours Retry-After, and otherwise waits about a second more each time, with jitter.
+func retryableClient(base http.RoundTripper, m mode) *retryablehttp.Client {
 	c := retryablehttp.NewClient()
 	c.HTTPClient = &http.Client{Transport: base}
 	c.Logger = nil
 	c.RetryMax = m.attempts() - 1
-	return &retryablehttp.RoundTripper{Client: c}
+	c.Backoff = retryablehttp.RateLimitLinearJitterBackoff
+	c.RetryWaitMin, c.RetryWaitMax = 500*time.Millisecond, 1500*time.Millisecond
+	return c
 }
 
-// newRetryableBreaker puts one breaker under the retries. An open circuit is
-// retried like any other error, which is what carries calls through a blip.
-func newRetryableBreaker(base http.RoundTripper, m mode) http.RoundTripper {
-	errServer := errors.New("server error")
-	cb := gobreaker.NewCircuitBreaker[*http.Response](gobreaker.Settings{Timeout: openPeriod})
-	return newRetryable(roundTripFunc(func(req *http.Request) (*http.Response, error) {
-		resp, err := cb.Execute(func() (*http.Response, error) {
-			resp, err := base.RoundTrip(req)
-			if serverFailed(resp, nil) {
-				return resp, errServer
-			}
-			return resp, err
-		})
-		if resp != nil {
-			return resp, nil
-		}
-		return nil, err
-	}), m)
-}
-
-// newRehttp uses full jitter from 1 s. The library does not read Retry-After,
-// so its delay function does.
-func newRehttp(base http.RoundTripper, m mode) http.RoundTripper {
-	backoff := rehttp.ExpJitterDelay(time.Second, maxBackoff)
-	return rehttp.NewTransport(base,
-		rehttp.RetryAll(
-			rehttp.RetryMaxRetries(m.attempts()-1),
-			rehttp.RetryStatuses(http.StatusTooManyRequests, http.StatusServiceUnavailable),
-		),
-		func(a rehttp.Attempt) time.Duration { return max(backoff(a), retryAfter(a.Response)) },
-	)
-}
-
-// newFailsafe uses the library's HTTP policy, which honours Retry-After, over a
-// breaker. Patient work goes without the budget, which would drop its jobs.
 func newFailsafe(base http.RoundTripper, m mode) http.RoundTripper {
+	return failsafehttp.NewRoundTripper(base, failsafeRetries(m).Build())
+}
+
+// newFailsafeBreaker fails fast while the circuit is open, unless the work is patient.
+func newFailsafeBreaker(base http.RoundTripper, m mode) http.RoundTripper {
+	retries := failsafeRetries(m)
+	if m != patient {
+		retries = retries.AbortOnErrors(circuitbreaker.ErrOpen)
+	}
+	return failsafehttp.NewRoundTripper(base, retries.Build(), failsafeBreaker())
+}
+
+// newFailsafeThrottler sheds attempts while over a tenth of recent ones were refused.
+func newFailsafeThrottler(base http.RoundTripper, m mode) http.RoundTripper {
+	throttler := adaptivethrottler.NewBuilder[*http.Response]().
+		HandleIf(func(resp *http.Response, _ error) bool {
+			return resp != nil && (resp.StatusCode == http.StatusTooManyRequests || resp.StatusCode == http.StatusServiceUnavailable)
+		}).
+		WithFailureRateThreshold(0.1, 20, 10*time.Second)
+	return failsafehttp.NewRoundTripper(base, failsafeRetries(m).Build(), throttler.Build())
+}
+
+// newFailsafeLimiter caps the calls in flight by their latency. Its default
+// limits, of 20 at first and 200 at most, would hold back healthy traffic.
+func newFailsafeLimiter(base http.RoundTripper, m mode) http.RoundTripper {
+	limiter := adaptivelimiter.NewBuilder[*http.Response]().
+		WithLimits(1, 2000, 100).
+		WithQueueing(2, 3).
+		WithMaxWaitTime(5 * time.Second)
+	return failsafehttp.NewRoundTripper(base, failsafeRetries(m).Build(), limiter.Build())
+}
+
+// failsafeRetries honours Retry-After, and otherwise doubles from half a second, with jitter.
+func failsafeRetries(m mode) retrypolicy.Builder[*http.Response] {
 	const jitter = 0.25
-	retry := failsafehttp.NewRetryPolicyBuilder().
+	return failsafehttp.NewRetryPolicyBuilder().
 		WithMaxAttempts(m.attempts()).
-		WithBackoff(500*time.Millisecond, maxBackoff).
+		WithBackoff(500*time.Millisecond, 30*time.Second).
 		WithJitterFactor(jitter).
 		WithDelayFunc(func(a failsafe.ExecutionAttempt[*http.Response]) time.Duration {
 			if hint := failsafehttp.DelayFunc(a); hint > 0 {
@@ -91,28 +94,19 @@ func newFailsafe(base http.RoundTripper, m mode) http.RoundTripper {
 			}
 			return -1
 		})
-	if m != patient {
-		retry = retry.WithBudget(budget.New())
-	}
-	breaker := circuitbreaker.NewBuilder[*http.Response]().
+}
+
+// failsafeBreaker opens after a run of 8 failures, and sends one probe every 4 s.
+func failsafeBreaker() failsafe.Policy[*http.Response] {
+	return circuitbreaker.NewBuilder[*http.Response]().
 		HandleIf(serverFailed).
-		WithFailureRateThreshold(0.5, 20, 10*time.Second).
-		WithSuccessThreshold(1). // one probe at a time, not 20
-		WithDelay(openPeriod)
-	return failsafehttp.NewRoundTripper(base, retry.Build(), breaker.Build())
+		WithFailureThreshold(8).
+		WithSuccessThreshold(1).
+		WithDelay(4 * time.Second).
+		Build()
 }
 
 // serverFailed is what the peers' breakers count. A 429 shows a live server.
 func serverFailed(resp *http.Response, err error) bool {
 	return err != nil || resp != nil && resp.StatusCode >= http.StatusInternalServerError
 }
-
-// retryAfter returns the response's hint, or zero.
-func retryAfter(resp *http.Response) time.Duration {
-	seconds, _ := strconv.Atoi(resp.Header.Get("Retry-After"))
-	return time.Duration(seconds) * time.Second
-}
-
-type roundTripFunc func(*http.Request) (*http.Response, error)
-
-func (f roundTripFunc) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }

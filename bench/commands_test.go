@@ -51,7 +51,7 @@ func TestReplay(t *testing.T) {
 		c = respiteWith(respite.WithObserver(log.observe))
 	}
 	s, targets := w.run(t, c)
-	fmt.Printf("%s, seed %d, %s\n%s\n\n", w, w.seed, c.name, &s.sizes)
+	fmt.Printf("%s, seed %d, %s\n%s\n\n", w, w.seed, c.name, s.describe())
 	for _, target := range targets {
 		verdict := "MISSED"
 		if target.met() {

@@ -1,7 +1,9 @@
 package bench
 
 import (
+	"fmt"
 	"runtime"
+	"strings"
 	"sync"
 	"testing"
 )
@@ -14,6 +16,15 @@ type outcome struct {
 }
 
 func (o outcome) met() bool { return len(missed(o.targets)) == 0 }
+
+// String names the world, its sizes and the targets that were missed.
+func (o outcome) String() string {
+	var texts []string
+	for _, t := range missed(o.targets) {
+		texts = append(texts, t.String())
+	}
+	return fmt.Sprintf("%s [%s] %s", o.world, o.sizes, strings.Join(texts, "; "))
+}
 
 // results holds the outcomes of some clients in the first few worlds of some families.
 type results struct {
@@ -41,7 +52,7 @@ func measure(t *testing.T, groups []group, clients []client, seed uint64, worlds
 					defer func() { <-cores }()
 					w := world{f, seed, index}
 					s, targets := w.run(t, c)
-					outcomes[index] = outcome{w, s.sizes.String(), targets}
+					outcomes[index] = outcome{w, s.describe(), targets}
 				})
 			}
 		}

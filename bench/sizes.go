@@ -13,7 +13,8 @@ type sizes struct {
 	drawn []string
 }
 
-func (z *sizes) String() string { return strings.Join(z.drawn, " ") }
+// describe returns the sizes in the order in which they were drawn.
+func (z *sizes) describe() string { return strings.Join(z.drawn, " ") }
 
 // note reports a size that follows from the drawn ones.
 func (z *sizes) note(name string, value float64) { z.noteText(name, formatNumber(value)) }

@@ -38,12 +38,8 @@ func (r results) worldsMet() string {
 func (r results) misses(c client, families ...family) string {
 	var b strings.Builder
 	for _, o := range r.of(c, families...) {
-		var texts []string
-		for _, t := range missed(o.targets) {
-			texts = append(texts, t.String())
-		}
-		if len(texts) > 0 {
-			fmt.Fprintf(&b, "%s [%s] %s\n", o.world, o.sizes, strings.Join(texts, "; "))
+		if !o.met() {
+			fmt.Fprintln(&b, o)
 		}
 	}
 	return b.String()

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"context"
 	"fmt"
 	"os/exec"
 	"testing"
@@ -11,7 +10,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/respite/respite"
 	"github.com/respite/respite/e2e/recipe"
 )
 
@@ -54,7 +52,8 @@ func TestServerMeilisearchRestart(t *testing.T) {
 			for j := range books {
 				books[j] = book{i/2*size + j, fmt.Sprint("Book ", i, j)}
 			}
-			return upsert(t.Context(), index, books)
+			_, err := index.AddDocuments(t.Context(), books, nil)
+			return err
 		})
 		r.after(batches / 2)
 		kill()
@@ -82,10 +81,4 @@ func TestServerMeilisearchRestart(t *testing.T) {
 type book struct {
 	ID    int    `json:"id"`
 	Title string `json:"title"`
-}
-
-// upsert may send its books twice, since each replaces the one with its ID.
-func upsert(ctx context.Context, index meilisearch.IndexManager, books []book) error {
-	_, err := index.AddDocuments(respite.Idempotent(ctx), books, nil)
-	return err
 }

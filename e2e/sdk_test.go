@@ -6,11 +6,14 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/elastic/go-elasticsearch/v9/esutil"
 	"github.com/google/go-github/v93/github"
 	"github.com/k-capehart/go-salesforce/v3"
+	"github.com/opensearch-project/opensearch-go/v4/opensearchapi"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -101,6 +104,49 @@ func TestAttemptsDoNotMultiply(t *testing.T) {
 		assert.ErrorContains(t, sdk.read(t.Context()), v.refusal, "the SDK sees the server's own error")
 		assertSentAlike(t, up, 2)
 	})
+}
+
+// The preset can vouch for these only if the SDK lets it read their bodies.
+func TestWritesByIDOutlastABare503(t *testing.T) {
+	t.Parallel()
+	const lines = `{"index":{"_id":"1"}}` + "\n" + `{"title":"Emma"}` + "\n"
+	done := jsonReply(200, `{"items":[{"index":{"status":201}}]}`).With("X-Elastic-Product", "Elasticsearch")
+	for name, write := range map[string]func(t *testing.T, address string){
+		"go-elasticsearch's bulk indexer": func(t *testing.T, address string) {
+			es, err := recipe.Elasticsearch(address, "key", quickly)
+			require.NoError(t, err)
+			indexer, err := esutil.NewBulkIndexer(esutil.BulkIndexerConfig{Client: es, Index: "books"})
+			require.NoError(t, err)
+			require.NoError(t, indexer.Add(t.Context(), esutil.BulkIndexerItem{Action: "index", DocumentID: "1", Body: strings.NewReader("{}")}))
+			require.NoError(t, errors.Join(indexer.Close(t.Context()), es.Close(t.Context())))
+		},
+		"opensearch-go": func(t *testing.T, address string) {
+			client, err := recipe.OpenSearch(address, quickly)
+			require.NoError(t, err)
+			_, err = client.Bulk(t.Context(), opensearchapi.BulkReq{Index: "books", Body: strings.NewReader(lines)})
+			require.NoError(t, errors.Join(err, client.Close()))
+		},
+		"meilisearch-go": func(t *testing.T, address string) {
+			client, err := recipe.Meilisearch(address, "key", quickly)
+			require.NoError(t, err)
+			_, _ = client.Index("books").AddDocuments(t.Context(), []book{{1, "Emma"}}, nil) // it wants a 202
+		},
+		"go-salesforce": func(t *testing.T, address string) {
+			sf, err := recipe.Salesforce(salesforce.Creds{Domain: address, AccessToken: "token"}, quickly)
+			require.NoError(t, err)
+			_, err = sf.UpsertOne("Lead", "Email", struct{ Email string }{"emma@example.com"})
+			require.NoError(t, err)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			server := vendor{preamble: openSearchVendor.preamble, connect: func(t *testing.T, address string, _ ...respite.Option) calls {
+				write(t, address)
+				return calls{}
+			}}
+			up, _ := server.start(t, replies{{Status: 503}, done})
+			assertSentAlike(t, up, 2)
+		})
+	}
 }
 
 func TestGitHubSpentQuota(t *testing.T) {

@@ -134,7 +134,7 @@ var meilisearchVendor = vendor{
 				return err
 			},
 			write: func(ctx context.Context) error {
-				_, err := client.Index("books").AddDocuments(ctx, []map[string]any{{"id": 1}}, nil)
+				_, err := client.CreateIndex(ctx, &meilisearch.IndexConfig{Uid: "books"})
 				return err
 			},
 		}

@@ -1,13 +1,19 @@
 package provider
 
-import "github.com/respite/respite"
+import (
+	"bytes"
+	"encoding/json"
 
-// Algolia is the preset for Algolia's Search API. Queries, browsing and fetching
-// records are reads. Its 429 names no wait, so the rate is learned, for each key.
+	"github.com/respite/respite"
+)
+
+// Algolia is the preset for Algolia's Search API. Queries, browsing, and fetching,
+// saving, updating and deleting records by objectID are safe to repeat. Its 429
+// names no wait, so the rate is learned, for each key.
 func Algolia() respite.Option {
 	return respite.Combine(
 		respite.WithCredentialHeader("X-Algolia-Api-Key"),
-		respite.WithIdempotent(algoliaReads.posted),
+		safeToRepeat(algoliaReads, algoliaUpdate, algoliaBatch),
 	)
 }
 
@@ -16,3 +22,25 @@ var algoliaReads = endpoints{paths: []string{
 	"/1/indexes/*/query", "/1/indexes/*/browse", "/1/indexes/*/facets/*/query",
 	"/1/indexes/*/synonyms/search", "/1/indexes/*/rules/search",
 }}
+
+var algoliaUpdate = endpoints{paths: []string{"/1/indexes/*/*/partial"}, only: bodyThat(algoliaOnlySets)}
+
+var algoliaBatch = endpoints{paths: []string{"/1/indexes/*/batch"}, only: bodyThat(algoliaBatchIsByID)}
+
+// algoliaOnlySets rules out built-in operations, such as Increment and Add.
+func algoliaOnlySets(body []byte) bool { return !bytes.Contains(body, []byte(`"_operation"`)) }
+
+// algoliaBatchIsByID rules out a record that Algolia would draw an ID for, and
+// clearing or deleting an index.
+func algoliaBatchIsByID(body []byte) bool {
+	var batch struct{ Requests []struct{ Body object } }
+	if json.Unmarshal(body, &batch) != nil {
+		return false
+	}
+	for _, request := range batch.Requests {
+		if !request.Body.has("objectID") {
+			return false
+		}
+	}
+	return len(batch.Requests) > 0 && algoliaOnlySets(body)
+}

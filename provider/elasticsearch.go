@@ -1,6 +1,8 @@
 package provider
 
 import (
+	"bytes"
+	"encoding/json"
 	"net/http"
 	"path"
 	"strings"
@@ -8,24 +10,118 @@ import (
 	"github.com/respite/respite"
 )
 
-// Elasticsearch is the preset for Elasticsearch and OpenSearch. Searches, counts
-// and multi-gets are reads, but a scroll is not, even by GET. A reindex, or an
-// update or delete by query, is not resent after a 429: it may be half done.
+// Elasticsearch is the preset for Elasticsearch and OpenSearch. Searches, counts,
+// multi-gets, and writes by ID with no script are safe to repeat. A scroll is not,
+// even by GET, nor is a search that stores a conversation. A reindex, or an update
+// or delete by query, is not resent after a 429: it may be half done. A 429 slows
+// only its own operation on its own index.
 func Elasticsearch() respite.Option {
 	return respite.Combine(
-		respite.WithIdempotent(elasticReads.posted),
+		safeToRepeat(elasticSearches, elasticReads, elasticIndex, elasticUpdate, elasticBulk(http.MethodPost), elasticBulk(http.MethodPut)),
+		respite.WithNotIdempotent(elasticHiddenWrite),
+		respite.WithRoute(elasticRoute),
 		respite.WithPolicy(elasticProgress),
 	)
 }
 
-var elasticReads = endpoints{
-	paths: []string{
-		"/_search", "/_search/template", "/_msearch", "/_msearch/template",
-		"/_count", "/_mget", "/_field_caps", "/_explain/*",
-	},
-	// No index may begin with an underscore, but a document's ID may.
-	root:   func(segment string) bool { return strings.HasPrefix(segment, "_") && segment != "_all" },
+// isElasticOperation holds because no index may begin with an underscore. A
+// document's ID may, so only the first such segment counts.
+func isElasticOperation(segment string) bool {
+	return strings.HasPrefix(segment, "_") && segment != "_all"
+}
+
+var elasticSearches = endpoints{
+	paths:  []string{"/_search", "/_search/template", "/_msearch", "/_msearch/template"},
+	root:   isElasticOperation,
 	unless: "scroll",
+	only:   func(req *http.Request) bool { return !elasticConverses(req) },
+}
+
+var elasticReads = endpoints{paths: []string{"/_count", "/_mget", "/_field_caps", "/_explain/*"}, root: isElasticOperation}
+
+var elasticIndex = endpoints{paths: []string{"/_doc/*", "/_refresh"}, root: isElasticOperation}
+
+var elasticUpdate = endpoints{
+	paths: []string{"/_update/*"},
+	root:  isElasticOperation,
+	only:  bodyThat(func(body []byte) bool { return everyObject(body, hasNoScript) }),
+}
+
+func hasNoScript(update object) bool { return !update.has("script") }
+
+func elasticBulk(method string) endpoints {
+	return endpoints{method: method, paths: []string{"/_bulk"}, root: isElasticOperation, only: bodyThat(elasticBulkIsByID)}
+}
+
+// elasticBulkIsByID reads the lines of a bulk call. Each action has one, and all
+// but a delete have a second for the document. A repeated create would fail.
+func elasticBulkIsByID(body []byte) bool {
+	var previous string
+	for line := range bytes.Lines(body) {
+		if previous == "update" && !everyObject(line, hasNoScript) {
+			return false
+		}
+		if previous == "index" || previous == "update" || len(bytes.TrimSpace(line)) == 0 {
+			previous = ""
+			continue
+		}
+		var actions map[string]object
+		if json.Unmarshal(line, &actions) != nil || len(actions) != 1 {
+			return false
+		}
+		for action, target := range actions {
+			if action == "create" || !target.has("_id") {
+				return false
+			}
+			previous = action
+		}
+	}
+	return len(body) > 0
+}
+
+// elasticConverses reports whether a search may add to OpenSearch's conversation
+// memory. If the body cannot be read, a search pipeline is the only sign.
+func elasticConverses(req *http.Request) bool {
+	body, ok := readRequest(req)
+	if !ok {
+		return mayHaveParam(req.URL, "search_pipeline")
+	}
+	has := func(text string) bool { return bytes.Contains(body, []byte(text)) }
+	return has(`"generative_qa_parameters"`) && (has(`"memory_id"`) || has(`"conversation_id"`)) ||
+		has(`"agentic"`) && has(`"query_text"`)
+}
+
+// elasticHiddenWrite finds the PUTs and GETs that are no safer than a POST.
+func elasticHiddenWrite(req *http.Request) bool {
+	switch path.Base(elasticOperation(req.URL.Path)) {
+	case "_bulk":
+		return true
+	case "_search", "_msearch":
+		return elasticConverses(req)
+	}
+	return false
+}
+
+// elasticOperation cuts a path after its operation: "/books/_doc/1" gives "/books/_doc".
+func elasticOperation(urlPath string) string {
+	end := 0
+	for segment := range strings.SplitSeq(urlPath, "/") {
+		end += len(segment)
+		if isElasticOperation(segment) {
+			return urlPath[:end]
+		}
+		end += len("/")
+	}
+	return urlPath
+}
+
+// elasticRoute keeps the index, which the default would take for an ID if it has a digit.
+func elasticRoute(req *http.Request) string {
+	route := elasticOperation(req.URL.Path)
+	if path.Base(route) == "_doc" && (req.Method == http.MethodGet || req.Method == http.MethodHead) {
+		return path.Dir(route) // reading a document does not wait for a full write queue
+	}
+	return route
 }
 
 // worksInBatches names the operations that answer with the worst status of any

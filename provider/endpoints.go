@@ -1,16 +1,21 @@
 package provider
 
 import (
+	"cmp"
 	"net/http"
 	"net/url"
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/respite/respite"
 )
 
-// endpoints are some of an API's operations. Taking a write for a read would
-// duplicate it, so a request that could be read in two ways matches none.
+// endpoints are some of an API's operations. Taking any other for one of them could
+// duplicate a write, so a request that could be read in two ways matches none.
 type endpoints struct {
+	// method is POST if empty.
+	method string
 	// paths are [path.Match] patterns, in which * is one segment.
 	paths []string
 	// root, if set, allows a base path: the API's own begins at the first
@@ -18,18 +23,27 @@ type endpoints struct {
 	root func(segment string) bool
 	// unless is a query parameter that turns a read into something more.
 	unless string
+	// only, if set, must accept the request too.
+	only func(*http.Request) bool
 }
 
-// posted reports whether req is a POST to one of the endpoints.
-func (e endpoints) posted(req *http.Request) bool {
-	if req.Method != http.MethodPost || req.Header.Get("X-Http-Method-Override") != "" || !isPlain(req.URL) {
+// safeToRepeat declares all of the given endpoints idempotent.
+func safeToRepeat(sets ...endpoints) respite.Option {
+	return respite.WithIdempotent(func(req *http.Request) bool {
+		return slices.ContainsFunc(sets, func(e endpoints) bool { return e.match(req) })
+	})
+}
+
+// match reports whether req is to one of the endpoints.
+func (e endpoints) match(req *http.Request) bool {
+	if req.Method != cmp.Or(e.method, http.MethodPost) || req.Header.Get("X-Http-Method-Override") != "" || !isPlain(req.URL) {
 		return false
 	}
 	own := e.ownPath(req.URL)
 	return slices.ContainsFunc(e.paths, func(pattern string) bool {
 		matched, _ := path.Match(pattern, own) // the patterns are constants
 		return matched
-	}) && !mayHaveParam(req.URL, e.unless)
+	}) && !mayHaveParam(req.URL, e.unless) && (e.only == nil || e.only(req))
 }
 
 // ownPath is u's path without a base path or a trailing slash.

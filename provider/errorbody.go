@@ -5,6 +5,7 @@ import (
 	"compress/gzip"
 	"compress/zlib"
 	"encoding/json"
+	"errors"
 	"io"
 	"strings"
 
@@ -57,19 +58,23 @@ func parseError(head []byte, encoding string) errorBody {
 
 // inflate undoes the compression that net/http leaves to an SDK that asked for it.
 func inflate(head []byte, encoding string) []byte {
-	var r io.Reader
-	var err error
-	switch strings.ToLower(strings.TrimSpace(encoding)) {
-	case "gzip", "x-gzip":
-		r, err = gzip.NewReader(bytes.NewReader(head))
-	case "deflate":
-		r, err = zlib.NewReader(bytes.NewReader(head))
-	default:
-		return head
-	}
+	r, err := inflater(bytes.NewReader(head), encoding)
 	if err != nil {
 		return head
 	}
 	text, _ := io.ReadAll(io.LimitReader(r, maxErrorBody)) // the part before a fault will do
 	return text
+}
+
+// inflater decodes r by its Content-Encoding.
+func inflater(r io.Reader, encoding string) (io.Reader, error) {
+	switch strings.ToLower(strings.TrimSpace(encoding)) {
+	case "gzip", "x-gzip":
+		return gzip.NewReader(r)
+	case "deflate":
+		return zlib.NewReader(r)
+	case "", "identity":
+		return r, nil
+	}
+	return nil, errors.ErrUnsupported
 }

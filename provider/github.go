@@ -8,18 +8,28 @@ import (
 	"github.com/respite/respite"
 )
 
-// GitHub is the preset for GitHub's API. Rendering Markdown is a read; GraphQL
-// is not, since a POST may hold a mutation. A secondary limit that names no wait
-// gets a minute. A hold covers all of an account's calls on the core quota.
+// GitHub is the preset for GitHub's API. Rendering Markdown, asking for a token,
+// and editing an issue, pull request or comment are safe to repeat. GraphQL is not,
+// since a POST may hold a mutation. A secondary limit that names no wait gets a
+// minute. A hold covers all of an account's calls on the core quota.
 func GitHub() respite.Option {
 	return respite.Combine(
-		respite.WithIdempotent(gitHubReads.posted),
+		safeToRepeat(gitHubReads, gitHubToken, gitHubEdits),
+		OAuth2(),
 		respite.WithRoute(gitHubRoute),
 		onErrorStatus(gitHubRefusal),
 	)
 }
 
 var gitHubReads = endpoints{paths: []string{"/markdown", "/markdown/raw", "/api/v3/markdown", "/api/v3/markdown/raw"}}
+
+var gitHubToken = endpoints{paths: []string{"/app/installations/*/access_tokens", "/api/v3/app/installations/*/access_tokens"}}
+
+var gitHubEdits = endpoints{
+	method: http.MethodPatch,
+	paths:  []string{"/repos/*/*/issues/*", "/repos/*/*/issues/comments/*", "/repos/*/*/pulls/*", "/repos/*/*/pulls/comments/*"},
+	root:   oneOf("repos"),
+}
 
 // outsideCore marks calls with a quota of their own, or none. A repository with
 // such a name only gets routes to itself, which does no harm.

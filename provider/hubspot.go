@@ -8,13 +8,14 @@ import (
 	"github.com/respite/respite"
 )
 
-// HubSpot is the preset for HubSpot's APIs. CRM searches and batch reads are
-// reads. It follows the ten-second quota, returns at once when the daily one is
-// spent, and waits out a 423 or 477. A hold covers all of an account's searches,
-// or all of its other calls.
+// HubSpot is the preset for HubSpot's APIs. CRM searches, batch reads, and
+// updates, upserts and archiving by ID are safe to repeat. It follows the
+// ten-second quota, returns at once when the daily one is spent, and waits out a
+// 423 or 477. A hold covers all of an account's searches, or all of its other calls.
 func HubSpot() respite.Option {
 	return respite.Combine(
-		respite.WithIdempotent(hubSpotReads.posted),
+		safeToRepeat(hubSpotReads, hubSpotUpdate, hubSpotBatchUpdates),
+		OAuth2(),
 		respite.WithRoute(hubSpotRoute),
 		respite.WithPolicy(hubSpotQuota),
 		onErrorStatus(hubSpotRefusal),
@@ -26,6 +27,14 @@ var hubSpotReads = endpoints{paths: []string{
 	"/crm/v[0-9]/objects/*/search", "/crm/objects/20*/*/search",
 	"/crm/v[0-9]/objects/*/batch/read", "/crm/objects/20*/*/batch/read",
 	"/crm/v[0-9]/associations/*/*/batch/read", "/crm/associations/20*/*/*/batch/read",
+}}
+
+var hubSpotUpdate = endpoints{method: http.MethodPatch, paths: []string{"/crm/v[0-9]/objects/*/*", "/crm/objects/20*/*/*"}}
+
+var hubSpotBatchUpdates = endpoints{paths: []string{
+	"/crm/v[0-9]/objects/*/batch/update", "/crm/objects/20*/*/batch/update",
+	"/crm/v[0-9]/objects/*/batch/upsert", "/crm/objects/20*/*/batch/upsert",
+	"/crm/v[0-9]/objects/*/batch/archive", "/crm/objects/20*/*/batch/archive",
 }}
 
 func hubSpotRoute(req *http.Request) string {
@@ -49,7 +58,8 @@ func hubSpotRefusal(o respite.Outcome, v respite.Verdict) respite.Verdict {
 		}
 	case http.StatusLocked:
 		v.Wait, _ = respite.ParseRetryAfter(o.Response.Header)
-		return throttled(v, "locked", 2*time.Second)
+		v = throttled(v, "locked", 2*time.Second)
+		v.Retry = respite.RetryIfIdempotent // HubSpot does not say that nothing was written
 	case statusMigrating:
 		v.Wait, _ = respite.ParseRetryAfter(o.Response.Header)
 		return throttled(v, "migrating", longWait)

@@ -6,12 +6,13 @@ import (
 	"github.com/respite/respite"
 )
 
-// Meilisearch is the preset for Meilisearch. Searches and document fetches are
-// reads. A full search queue holds searches like the one refused, where any
-// other 503 would count against the circuit and so stop writes too.
+// Meilisearch is the preset for Meilisearch. Searches, and fetching, adding and
+// deleting documents, are safe to repeat. A full search queue holds searches like
+// the one refused, where any other 503 would count against the circuit and so
+// stop writes too.
 func Meilisearch() respite.Option {
 	return respite.Combine(
-		respite.WithIdempotent(meilisearchReads.posted),
+		safeToRepeat(meilisearchReads, meilisearchUpserts),
 		onErrorStatus(meilisearchRefusal),
 	)
 }
@@ -22,6 +23,12 @@ var meilisearchReads = endpoints{
 		"/indexes/*/similar", "/indexes/*/documents/fetch",
 	},
 	root: oneOf("multi-search", "indexes"),
+}
+
+// Every document has a primary key, so adding one again replaces it.
+var meilisearchUpserts = endpoints{
+	paths: []string{"/indexes/*/documents", "/indexes/*/documents/delete-batch"},
+	root:  oneOf("indexes"),
 }
 
 func meilisearchRefusal(o respite.Outcome, v respite.Verdict) respite.Verdict {

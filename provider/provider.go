@@ -2,9 +2,10 @@
 //
 //	transport := respite.MustNew(nil, provider.HubSpot())
 //
-// A preset knows which of a service's POSTs only read, which header holds its
-// credential, and how it says "later". It applies to every request of its
-// transport, whatever the host, so give each service a transport of its own.
+// A preset knows which of a service's POSTs only read, which of its writes are
+// safe to repeat, which header holds its credential, and how it says "later".
+// It applies to every request of its transport, whatever the host, so give each
+// service a transport of its own.
 //
 // Options that follow a preset add to it, except that [respite.WithRoute]
 // replaces its routes.

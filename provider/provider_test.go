@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -23,7 +24,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 var presets = map[string]respite.Option{
 	"Algolia": provider.Algolia(), "Elasticsearch": provider.Elasticsearch(), "GitHub": provider.GitHub(),
 	"HubSpot": provider.HubSpot(), "Meilisearch": provider.Meilisearch(), "Salesforce": provider.Salesforce(),
-	"Stripe": provider.Stripe(), "Typesense": provider.Typesense(),
+	"Stripe": provider.Stripe(), "Typesense": provider.Typesense(), "OAuth2": provider.OAuth2(),
 }
 
 // Error bodies as the vendors send them.
@@ -33,6 +34,7 @@ const (
 	hubSpotSecondly      = `{"status":"error","message":"You have reached your secondly limit.","policyName":"SECONDLY"}`
 	salesforceDaily      = `[{"message":"TotalRequests Limit exceeded.","errorCode":"REQUEST_LIMIT_EXCEEDED"}]`
 	salesforceConcurrent = `[{"message":"ConcurrentRequests (Concurrent API Requests) Limit exceeded.","errorCode":"REQUEST_LIMIT_EXCEEDED"}]`
+	salesforceLocked     = `[{"message":"unable to obtain exclusive access to this record","errorCode":"UNABLE_TO_LOCK_ROW","fields":[]}]`
 	meilisearchFull      = `{"message":"Too many search requests running at the same time: 1000. Retry after 10s.","code":"too_many_search_requests","type":"system"}`
 	typesenseLagging     = `{ "message": "Not Ready or Lagging"}`
 	gitHubSecondary      = `{"message":"You have exceeded a secondary rate limit. Please wait a few minutes before you try again."}`
@@ -91,7 +93,8 @@ func TestSignals(t *testing.T) {
 		{"HubSpot", "rolling", write, reply(429, hubSpotRolling), later, 10 * time.Second},
 		{"HubSpot", "rolling with a hint", write, reply(429, hubSpotRolling, "Retry-After", "3"), later, 3 * time.Second},
 		{"HubSpot", "secondly", write, reply(429, hubSpotSecondly), later, 0},
-		{"HubSpot", "locked", write, reply(423, ""), later, 2 * time.Second},
+		{"HubSpot", "locked upsert", "POST /crm/v3/objects/contacts/batch/upsert", reply(423, ""), later, 2 * time.Second},
+		{"HubSpot", "locked create", "POST /crm/v3/objects/contacts/batch/create", reply(423, ""), unknown, 0},
 		{"HubSpot", "migrating", write, reply(477, "", "Retry-After", "86400"), later, 24 * time.Hour},
 		{"HubSpot", "migration nearly over", write, reply(477, "", "Retry-After", "30"), later, 30 * time.Second},
 		{"HubSpot", "bad request", write, reply(400, hubSpotDaily), permanent, 0},
@@ -101,6 +104,10 @@ func TestSignals(t *testing.T) {
 		{"Salesforce", "concurrent while over quota", write, reply(403, salesforceConcurrent, "Sforce-Limit-Info", "api-usage=101/100"), later, 0},
 		{"Salesforce", "vague and spent", write, reply(403, vague, "Sforce-Limit-Info", "per-app-api-usage=1/9(appName=a); api-usage=100/100"), later, time.Hour},
 		{"Salesforce", "vague and not spent", write, reply(403, vague, "Sforce-Limit-Info", "api-usage=99/100"), later, 0},
+		{"Salesforce", "locked row", write, reply(400, salesforceLocked), later, 0},
+		{"Salesforce", "locked row as a 500", write, reply(500, salesforceLocked), later, 0},
+		{"Salesforce", "locked row in custom code", "POST /services/apexrest/orders", reply(400, salesforceLocked), unknown, 0},
+		{"Salesforce", "one part locked", write, reply(400, `{"hasErrors":true,"results":`+salesforceLocked+`}`), permanent, 0},
 		{"Salesforce", "forbidden", write, reply(403, `[{"message":"REQUEST_LIMIT_EXCEEDED","errorCode":"INSUFFICIENT_ACCESS"}]`), permanent, 0},
 		{"Salesforce", "one part refused", write, reply(403, `{"results":[{"id":"1"},`+salesforceConcurrent+`]}`), permanent, 0},
 
@@ -178,6 +185,7 @@ func TestReachOfAHold(t *testing.T) {
 		{"Salesforce", reply(403, salesforceDaily), "GET /services/data/v63.0/query", []string{"POST /services/data/v63.0/sobjects/Lead"}, nil},
 		{"GitHub", reply(403, gitHubSecondary), "GET /repos/a/b/issues", []string{"GET /user"}, []string{"GET /search/issues", "POST /graphql", "GET /rate_limit"}},
 		{"GitHub", reply(429, ""), "GET /search/code", []string{"GET /search/code"}, []string{"GET /user"}},
+		{"Salesforce", reply(400, salesforceLocked), "PATCH /services/data/v63.0/sobjects/Lead/1", nil, []string{"PATCH /services/data/v63.0/sobjects/Lead/2"}},
 		{"Meilisearch", reply(503, meilisearchFull, "Retry-After", "10"), "POST /indexes/a/search", []string{"POST /indexes/a/search"}, []string{"POST /indexes/a/documents"}},
 		{"Typesense", reply(503, typesenseLagging), "POST /collections/a/documents/import", []string{"POST /collections/a/documents/import"}, []string{"POST /multi_search"}},
 	} {
@@ -196,6 +204,32 @@ func TestReachOfAHold(t *testing.T) {
 					assert.NoError(t, err, call)
 				}
 			})
+		})
+	}
+}
+
+func TestABusyIndexSlowsNoOther(t *testing.T) {
+	for busy, others := range map[string][]string{
+		"POST /logs-2027.01/_search": {"POST /products_v3/_search", "POST /logs-2027.01/_doc"},
+		"PUT /logs-2027.01/_doc/1":   {"PUT /products_v3/_doc/1", "GET /logs-2027.01/_doc/1"},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			rt := respite.MustNew(respitetest.New(func(req respitetest.Request) respitetest.Reply {
+				if req.Method+" "+req.URL.Path == busy {
+					return reply(429, "")
+				}
+				return reply(200, "ok")
+			}), provider.Elasticsearch())
+			for range 5 {
+				_, _ = send(t.Context(), rt, busy) // it may be turned away
+				start := time.Now()
+				for _, call := range slices.Repeat(others, 10) {
+					body, err := send(t.Context(), rt, call)
+					require.NoError(t, err)
+					require.Equal(t, "ok", body)
+				}
+				require.Zero(t, time.Since(start))
+			}
 		})
 	}
 }

@@ -7,13 +7,14 @@ import (
 	"github.com/respite/respite"
 )
 
-// Salesforce is the preset for Salesforce's REST API. Parameterized searches
-// and collection retrievals are reads. A 403 for too many concurrent requests is
-// retried, and one for the 24-hour quota returns at once. A hold covers all of
-// an account's calls.
+// Salesforce is the preset for Salesforce's REST API. Parameterized searches,
+// collection retrievals, and updates and upserts by ID are safe to repeat. A locked
+// row and a 403 for too many concurrent requests are retried, and a 403 for the
+// 24-hour quota returns at once. A hold covers all of an account's calls.
 func Salesforce() respite.Option {
 	return respite.Combine(
-		respite.WithIdempotent(salesforceReads.posted),
+		safeToRepeat(salesforceReads, salesforceUpdates),
+		OAuth2(),
 		respite.WithRoute(func(*http.Request) string { return "api" }),
 		onErrorStatus(salesforceRefusal),
 	)
@@ -24,14 +25,36 @@ var salesforceReads = endpoints{
 	unless: "_HttpMethod",
 }
 
+// A record is named by its ID, or by an external ID's field and value.
+var salesforceUpdates = endpoints{
+	method: http.MethodPatch,
+	paths: []string{
+		"/services/data/v*/sobjects/*/*", "/services/data/v*/sobjects/*/*/*",
+		"/services/data/v*/composite/sobjects", "/services/data/v*/composite/sobjects/*/*",
+	},
+	unless: "_HttpMethod",
+}
+
 func salesforceRefusal(o respite.Outcome, v respite.Verdict) respite.Verdict {
-	if o.Response.StatusCode != http.StatusForbidden {
-		return v
+	switch body := readError(o); {
+	case body.says("errorCode", "UNABLE_TO_LOCK_ROW"):
+		return salesforceLockedRow(o.Request, v)
+	case body.says("errorCode", "REQUEST_LIMIT_EXCEEDED") && o.Response.StatusCode == http.StatusForbidden:
+		return salesforceLimit(o, v, body)
 	}
-	body := readError(o)
-	if !body.says("errorCode", "REQUEST_LIMIT_EXCEEDED") {
-		return v
+	return v
+}
+
+// salesforceLockedRow retries the one call, and slows no other.
+func salesforceLockedRow(req *http.Request, v respite.Verdict) respite.Verdict {
+	v.Retry, v.Health, v.Reason = respite.RetryAlways, respite.Alive, "locked"
+	if strings.Contains(req.URL.Path, "/apexrest/") {
+		v.Retry = respite.RetryIfIdempotent // custom code may catch the error, and commit the rest
 	}
+	return v
+}
+
+func salesforceLimit(o respite.Outcome, v respite.Verdict, body errorBody) respite.Verdict {
 	v.Wait, _ = respite.ParseRetryAfter(o.Response.Header)
 	if body.says("message", "TotalRequests") ||
 		!body.says("message", "Concurrent") && usageIsSpent(o.Response.Header.Get("Sforce-Limit-Info")) {

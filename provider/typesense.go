@@ -2,18 +2,22 @@ package provider
 
 import (
 	"net/http"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/respite/respite"
 )
 
-// Typesense is the preset for Typesense. A multi-search is a read, unless it is
-// part of a conversation, which is stored. A 503 "Not Ready or Lagging" is
-// back-pressure: any request is retried, a write after ten seconds or more.
+// Typesense is the preset for Typesense. Updates and upserts by ID are safe to
+// repeat. So is a search, unless it is part of a conversation, which is stored.
+// A 503 "Not Ready or Lagging" is back-pressure: any request is retried, a write
+// after ten seconds or more.
 func Typesense() respite.Option {
 	return respite.Combine(
 		respite.WithCredentialHeader("X-Typesense-Api-Key"),
-		respite.WithIdempotent(typesenseReads.posted),
+		safeToRepeat(typesenseReads, typesenseUpserts, typesenseUpdate),
+		respite.WithNotIdempotent(typesenseConverses),
 		onErrorStatus(typesenseRefusal),
 	)
 }
@@ -24,11 +28,38 @@ var typesenseReads = endpoints{
 	unless: "conversation",
 }
 
+var typesenseUpserts = endpoints{
+	paths: []string{"/collections/*/documents", "/collections/*/documents/import"},
+	root:  oneOf("collections"),
+	only: func(req *http.Request) bool {
+		action := req.URL.Query()["action"]
+		return len(action) == 1 && slices.Contains([]string{"upsert", "update", "emplace"}, action[0]) && typesenseHasIDs(req)
+	},
+}
+
+// Typesense draws an ID for a document that has none, and $operations increments.
+var typesenseHasIDs = bodyThat(func(body []byte) bool {
+	return everyObject(body, func(doc object) bool { return doc.has("id") && !doc.has("$operations") })
+})
+
+var typesenseUpdate = endpoints{
+	method: http.MethodPatch,
+	paths:  []string{"/collections/*/documents/*"},
+	root:   oneOf("collections"),
+	only: bodyThat(func(body []byte) bool {
+		return everyObject(body, func(doc object) bool { return !doc.has("$operations") })
+	}),
+}
+
+func typesenseConverses(req *http.Request) bool {
+	return strings.Contains(req.URL.Path, "/documents/search") && mayHaveParam(req.URL, "conversation")
+}
+
 func typesenseRefusal(o respite.Outcome, v respite.Verdict) respite.Verdict {
 	if o.Response.StatusCode != http.StatusServiceUnavailable || !readError(o).says("message", "Not Ready or Lagging") {
 		return v
 	}
-	if o.Request.Method == http.MethodGet || typesenseReads.posted(o.Request) {
+	if o.Request.Method == http.MethodGet || typesenseReads.match(o.Request) {
 		return throttled(v, "lagging", 0) // reads add nothing to the lag
 	}
 	return throttled(v, "lagging", 10*time.Second)

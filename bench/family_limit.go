@@ -41,25 +41,42 @@ func (s *scene) refusedAtMost(batch calls, free int, bound float64) target {
 
 // quota: a fixed window, announced in headers.
 func quota(s *scene) []target {
-	return announcedBatch{s.drawWindow(50, 1000, 2, 50), 1, s.jobs(contacts), 1, 1.1}.play(s)
+	s.drawRTT()
+	return announcedBatch{
+		quota: s.drawWindow(50, 1000, 2, 50), workers: s.count("workers", 4, 100), transports: 1,
+		next: s.jobs(contacts), refusals: 1, slack: 1.1,
+	}.play(s)
 }
 
 // fleetQuota: the same, spent by transports that share nothing.
 func fleetQuota(s *scene) []target {
-	return announcedBatch{s.drawWindow(50, 1000, 2, 50), s.count("transports", 3, 16), s.jobs(contacts), 10, 1.1}.play(s)
+	s.drawRTT()
+	return announcedBatch{
+		quota: s.drawWindow(50, 1000, 2, 50), workers: s.count("workers", 4, 100), transports: s.count("transports", 3, 16),
+		next: s.jobs(contacts), refusals: 10, slack: 1.1,
+	}.play(s)
 }
 
 // oneCounter: a short window that several routes draw on.
 func oneCounter(s *scene) []target {
-	return announcedBatch{s.drawWindow(40, 200, 1, 4), 1, s.overRoutes(s.count("routes", 2, 10)), 2, 1.25}.play(s)
+	s.drawRTT()
+	w := s.drawWindow(40, 200, 1, 4)
+	return announcedBatch{
+		quota: w, workers: s.drawWorkers(w.rate()), transports: 1,
+		next: s.overRoutes(s.count("routes", 2, 10)), refusals: 2, slack: 1.25,
+	}.play(s)
 }
 
 // rollingWindow: each call counts for a window's length from when it was made,
 // so a reset frees only the oldest.
 func rollingWindow(s *scene) []target {
+	s.drawRTT()
 	w := s.drawWindow(50, 500, 10, 60)
 	w.rolling = true
-	return announcedBatch{w, 1, s.jobs(contacts), 2, 1.15}.play(s)
+	return announcedBatch{
+		quota: w, workers: s.drawWorkers(w.rate()), transports: 1,
+		next: s.jobs(contacts), refusals: 2, slack: 1.15,
+	}.play(s)
 }
 
 // overRoutes returns jobs that are spread at random over the first few routes.
@@ -70,6 +87,7 @@ func (s *scene) overRoutes(few int) source {
 // An announcedBatch is a batch under a quota that every answer states.
 type announcedBatch struct {
 	quota      *window
+	workers    int // in all; each transport has at least one
 	transports int
 	next       source
 	refusals   float64 // the bound on 429s, in percent
@@ -77,14 +95,13 @@ type announcedBatch struct {
 }
 
 func (b announcedBatch) play(s *scene) []target {
-	s.drawRTT()
 	s.drawTransit()
 	s.upstream.serve(b.quota.announced(s.drawDialect()))
 	transports := []http.RoundTripper{s.transport}
 	for range b.transports - 1 {
 		transports = append(transports, s.newTransport())
 	}
-	jobs, workers := max(fewestJobs, 10*b.quota.limit), max(s.count("workers", 4, 100), b.transports)
+	jobs, workers := max(fewestJobs, 10*b.quota.limit), max(b.workers, b.transports)
 	batch := s.batchOver(transports, jobs, workers, b.next)
 	s.wait()
 	return []target{
@@ -151,13 +168,16 @@ func hotURL(s *scene) []target { return blindQuotaOn(s, queries) }
 func blindQuotaOn(s *scene, next source) []target {
 	rate := s.number("limit", 1, 200)
 	limit := s.drawBucket(rate, 250*time.Millisecond).refuseWith(http.StatusTooManyRequests)
-	return blindBatch{limit, rate, max(fewestJobs, int(60*rate)), next, 2, 1.1}.play(s)
+	return blindBatch{limit: limit, rate: rate, jobs: max(fewestJobs, int(60*rate)), next: next, refusals: 2, slack: 1.1}.play(s)
 }
 
 // blindWindow: a fixed window that only bare 429s reveal.
 func blindWindow(s *scene) []target {
 	w := s.drawWindow(10, 200, 1, 30)
-	return blindBatch{w.enforce, w.rate(), max(fewestJobs, 40*w.limit), s.jobs(contacts), 5, 1.15}.play(s)
+	return blindBatch{
+		limit: w.enforce, rate: w.rate(), jobs: max(fewestJobs, 40*w.limit),
+		next: s.jobs(contacts), refusals: 5, slack: 1.15,
+	}.play(s)
 }
 
 // A blindBatch is a batch under a limit that no header states.

@@ -57,8 +57,13 @@ func (r results) medians(c client, f family) []target {
 			figures = append(figures, o.targets[i].figure)
 			bounds = append(bounds, o.targets[i].bound)
 		}
-		medians[i].figure = percentile(figures, 50)
-		medians[i].bound = percentile(bounds, 50)
+		medians[i].figure = median(figures)
+		medians[i].bound = median(bounds)
 	}
 	return medians
+}
+
+func median(values []float64) float64 {
+	slices.Sort(values)
+	return (values[(len(values)-1)/2] + values[len(values)/2]) / 2
 }

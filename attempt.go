@@ -59,8 +59,7 @@ var errAttemptTimeout = fmt.Errorf("no response within the attempt timeout: %w",
 // send fills in the outcome. It touches nothing but a, so a hedge may run it.
 func (a *attempt) send(ctx context.Context, base http.RoundTripper, timeout time.Duration) {
 	if timeout == 0 && !a.write {
-		a.trace = httperr.Start(ctx, a.Request)
-		a.roundTrip(base)
+		a.roundTrip(ctx, base, nil)
 		return
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -71,11 +70,6 @@ func (a *attempt) send(ctx context.Context, base http.RoundTripper, timeout time
 			afterBody(a.Response, func() { cancel(nil) })
 		}
 	}()
-	if a.write {
-		a.trace = httperr.StartWrite(ctx, a.Request, cancel)
-	} else {
-		a.trace = httperr.Start(ctx, a.Request)
-	}
 	if timeout > 0 {
 		// Unlike a deadline, a timer can be stopped to leave the body readable.
 		timer := time.AfterFunc(timeout, func() { cancel(errAttemptTimeout) })
@@ -86,10 +80,14 @@ func (a *attempt) send(ctx context.Context, base http.RoundTripper, timeout time
 			}
 		}()
 	}
-	a.roundTrip(base)
+	a.roundTrip(ctx, base, cancel)
 }
 
-func (a *attempt) roundTrip(base http.RoundTripper) {
+func (a *attempt) roundTrip(ctx context.Context, base http.RoundTripper, abort context.CancelCauseFunc) {
+	if !a.write {
+		abort = nil
+	}
+	a.trace = httperr.Start(ctx, a.Request, abort)
 	req := &a.trace.Request
 	req.Close = req.Close || a.reconnect
 	a.body.attach(req)

@@ -2,6 +2,7 @@ package respite_test
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -12,7 +13,10 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/http/httptrace"
+	"net/url"
 	"os"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -22,6 +26,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/respite/respite"
+	"github.com/respite/respite/respitetest"
 )
 
 var thrice = respite.Combine(quick, respite.WithMaxAttempts(3))
@@ -177,48 +182,267 @@ func speakHTTP2(conn net.Conn, answer func(stream uint32, write func(kind, flags
 
 const frameHeaders, frameReset, frameSettings, frameGoAway = 1, 3, 4, 7
 
-func TestHTTP2Refusals(t *testing.T) {
+// http2Server answers the first requests with a frame, as many as failures, and
+// the rest with 200. It counts them all.
+func http2Server(t *testing.T, failures int32, kind byte, payload ...byte) (url string, requests *atomic.Int32) {
+	requests = new(atomic.Int32)
+	return "http://" + listen(t, func(conn net.Conn) {
+		speakHTTP2(conn, func(id uint32, write func(byte, byte, uint32, ...byte)) bool {
+			switch {
+			case requests.Add(1) > failures:
+				write(frameHeaders, 5, id, 0x88) // 200, and the end
+			case kind == frameGoAway:
+				write(kind, 0, 0, payload...)
+				return payload[3] == 0
+			case kind == frameHeaders:
+				write(frameHeaders, 4, id, 0x08, 3, '1', '0', '3')
+				write(frameReset, 0, id, payload...)
+			default:
+				write(kind, 0, id, payload...)
+			}
+			return true
+		})
+	}), requests
+}
+
+func unencryptedHTTP2(t *testing.T) *http.Transport {
+	base := &http.Transport{Protocols: new(http.Protocols)}
+	base.Protocols.SetUnencryptedHTTP2(true)
+	t.Cleanup(base.CloseIdleConnections)
+	return base
+}
+
+// bodies are the ways to give a request its body.
+var bodies = map[string]func() io.Reader{
+	"none":     func() io.Reader { return nil },
+	"GetBody":  func() io.Reader { return strings.NewReader("payload") },
+	"streamed": func() io.Reader { return stream("payload") },
+}
+
+func TestHTTP2ResendsOnlyWhatWasRefused(t *testing.T) {
 	for name, c := range map[string]struct {
-		kind      byte
-		payload   []byte
-		post, get int
+		kind    byte
+		payload []byte
+		refusal bool
 	}{
-		"refused stream":   {frameReset, []byte{0, 0, 0, 7}, 200, 200},
-		"GOAWAY before it": {frameGoAway, []byte{0, 0, 0, 0, 0, 0, 0, 0}, 200, 200},
-		"GOAWAY after it":  {frameGoAway, []byte{0, 0, 0, 1, 0, 0, 0, 0}, 0, 200},
-		"reset after it":   {frameReset, []byte{0, 0, 0, 2}, 0, 200},
+		"refused stream":           {frameReset, []byte{0, 0, 0, 7}, true},
+		"GOAWAY before it":         {frameGoAway, []byte{0, 0, 0, 0, 0, 0, 0, 0}, true},
+		"GOAWAY after it":          {frameGoAway, []byte{0, 0, 0, 1, 0, 0, 0, 0}, false},
+		"INTERNAL_ERROR":           {frameReset, []byte{0, 0, 0, 2}, false},
+		"PROTOCOL_ERROR":           {frameReset, []byte{0, 0, 0, 1}, false},
+		"103, then PROTOCOL_ERROR": {frameHeaders, []byte{0, 0, 0, 1}, false},
 	} {
-		for method, status := range map[string]int{"GET": c.get, "POST": c.post} {
-			for _, wrapped := range []bool{false, true} {
-				var requests atomic.Int32
-				addr := listen(t, func(conn net.Conn) {
-					speakHTTP2(conn, func(id uint32, write func(byte, byte, uint32, ...byte)) bool {
-						switch {
-						case requests.Add(1) > 1:
-							write(frameHeaders, 5, id, 0x88) // 200, and the end
-						case c.kind == frameGoAway:
-							write(c.kind, 0, 0, c.payload...)
-							return c.payload[3] == 0
-						default:
-							write(c.kind, 0, id, c.payload...)
+		for _, method := range []string{"PUT", "POST"} {
+			for shape, body := range bodies {
+				for _, wrapped := range []bool{false, true} {
+					t.Run(fmt.Sprint(name, " ", method, " ", shape, " wrapped ", wrapped), func(t *testing.T) {
+						url, requests := http2Server(t, 1, c.kind, c.payload...)
+						var base http.RoundTripper = unencryptedHTTP2(t)
+						if wrapped {
+							base = roundTripper(base.RoundTrip)
 						}
-						return true
+						got := send(respite.MustNew(base, quick), request(t, within(t, 20*time.Second), method, url, body()))
+						// Without a body, nothing shows whether GOAWAY or PROTOCOL_ERROR came.
+						if method == "PUT" || c.refusal && (shape != "none" || c.kind != frameGoAway) {
+							assert.Equal(t, 200, got.status, got.err)
+							assert.EqualValues(t, 2, requests.Load())
+						} else {
+							assert.Equal(t, respite.ReasonNotIdempotent, got.failure(t).Reason)
+							assert.EqualValues(t, 1, requests.Load())
+						}
 					})
-				})
-				direct := &http.Transport{Protocols: new(http.Protocols)}
-				direct.Protocols.SetUnencryptedHTTP2(true)
-				var base http.RoundTripper = direct
-				if wrapped {
-					base = roundTripper(direct.RoundTrip)
 				}
-				req := request(t, within(t, 20*time.Second), method, "http://"+addr, nil)
-				if method == "POST" {
-					req.Body, req.ContentLength = stream("payload"), 7
-				}
-				got := send(respite.MustNew(base, quick), req)
-				assert.Equal(t, status, got.status, "%s, %s, wrapped %t: %v", name, method, wrapped, got.err)
-				direct.CloseIdleConnections()
 			}
 		}
 	}
+}
+
+func TestRefusedWriteCostsNoAttempt(t *testing.T) {
+	url, _ := http2Server(t, 1, frameGoAway, make([]byte, 8)...)
+	got := send(respite.MustNew(unencryptedHTTP2(t), once), request(t, t.Context(), "POST", url, strings.NewReader("payload")))
+	assert.Equal(t, 200, got.status, got.err)
+}
+
+func TestWriteIsSentOnceThoughTheBaseRestoresGetBody(t *testing.T) {
+	url, requests := http2Server(t, 200, frameReset, 0, 0, 0, 1)
+	direct := unencryptedHTTP2(t)
+	rebuilder := roundTripper(func(req *http.Request) (*http.Response, error) {
+		defer req.Body.Close()
+		payload, _ := io.ReadAll(req.Body)
+		return direct.RoundTrip(request(t, req.Context(), req.Method, url, bytes.NewReader(payload)))
+	})
+	got := send(respite.MustNew(rebuilder, quick), request(t, t.Context(), "POST", url, stream("payload")))
+	assert.Equal(t, respite.ReasonNotIdempotent, got.failure(t).Reason)
+	assert.EqualValues(t, 1, requests.Load())
+}
+
+func TestRefusedRedialIsNoProof(t *testing.T) {
+	for shape, body := range bodies {
+		url, requests := http2Server(t, 200, frameReset, 0, 0, 0, 1)
+		base, dials := unencryptedHTTP2(t), new(atomic.Int32)
+		base.DialContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
+			if dials.Add(1)%2 == 0 {
+				return nil, &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}
+			}
+			return new(net.Dialer).DialContext(ctx, network, addr)
+		}
+		ctx, release := respite.NoWait(t.Context(), 1)
+		send(respite.MustNew(base), request(t, ctx, "POST", url, body()))
+		assert.Equal(t, respite.FateUnknown, release.Result().Fate, shape)
+		assert.EqualValues(t, 1, requests.Load(), shape)
+	}
+}
+
+// net/http takes these for idempotent, and resends them on a kept connection that drops.
+func TestHTTP1DoesNotResendAWrite(t *testing.T) {
+	writes := respite.WithNotIdempotent(func(req *http.Request) bool { return req.URL.Path == "/write" })
+	for method, header := range map[string][]string{"GET": nil, "POST": {"Idempotency-Key", " "}} {
+		r := onWire(t, http1, sequence(reply{}, reply{Drop: true}, reply{}), quick, writes)
+		require.Equal(t, 200, r.get("/").status)
+		got := send(r, request(t, t.Context(), method, r.url+"/write", nil, header...))
+		assert.Equal(t, respite.ReasonNotIdempotent, got.failure(t).Reason)
+		assert.Equal(t, 200, r.get("/").status)
+		assert.Equal(t, 3, r.up.Count(), method)
+	}
+}
+
+func TestWriteIsSentOnceThoughTheBaseFollowsARedirect(t *testing.T) {
+	gone := httptest.NewServer(nil)
+	gone.Close()
+	throttling := serve(t, http1, respitetest.New(statuses(429)))
+	for _, target := range []string{gone.URL, throttling.URL} {
+		for shape, body := range bodies {
+			for _, keepsContext := range []bool{true, false} {
+				up := respitetest.New(sequence(reply{Status: 303}.With("Location", target)))
+				server := serve(t, http1, up)
+				follower := roundTripper(func(req *http.Request) (*http.Response, error) {
+					if !keepsContext {
+						req = req.WithContext(context.Background())
+					}
+					return server.Client().Do(req)
+				})
+				send(respite.MustNew(follower, quick), request(t, t.Context(), "POST", server.URL, body()))
+				assert.Equal(t, 1, up.Count(), "%s, body %s, keeps the context %t", target, shape, keepsContext)
+			}
+		}
+	}
+}
+
+// verdicts sends one call, and returns the verdict on each attempt.
+func verdicts(base http.RoundTripper, req *http.Request) (all []respite.Verdict) {
+	send(respite.MustNew(base, thrice, respite.WithPolicy(func(_ respite.Outcome, v respite.Verdict) respite.Verdict {
+		all = append(all, v)
+		return v
+	})), req)
+	return all
+}
+
+var (
+	notConnected = slices.Repeat([]respite.Verdict{{Retry: respite.RetryAlways, Health: respite.Failing, Reason: "could not connect"}}, 3)
+	baseFailed   = slices.Repeat([]respite.Verdict{{Retry: respite.RetryAlways, Health: respite.Untested, Reason: "base transport failed"}}, 3)
+	permanent    = []respite.Verdict{{Health: respite.Untested, Reason: "permanent error"}}
+)
+
+func TestErrorsBeforeAConnectionAreJudgedAlike(t *testing.T) {
+	proxy := func(status int) *http.Transport {
+		server := serve(t, http1, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(status) }))
+		return &http.Transport{Proxy: http.ProxyURL(&url.URL{Scheme: "http", Host: server.Listener.Addr().String()})}
+	}
+	alert := func(code byte) *http.Transport {
+		addr := listen(t, func(conn net.Conn) {
+			_, _ = conn.Write([]byte{21, 3, 3, 0, 2, 2, code})
+			_, _ = io.Copy(io.Discard, conn)
+		})
+		return &http.Transport{DialContext: func(ctx context.Context, network, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, network, addr)
+		}}
+	}
+	for name, c := range map[string]struct {
+		base *http.Transport
+		want []respite.Verdict
+	}{
+		"proxy's 503":        {proxy(503), notConnected},
+		"proxy's 407":        {proxy(407), permanent},
+		"proxy's 403":        {proxy(403), permanent},
+		"TLS internal error": {alert(80), notConnected},
+		"TLS version":        {alert(70), permanent},
+	} {
+		for _, method := range []string{"GET", "PUT", "POST"} {
+			for _, base := range []http.RoundTripper{c.base, roundTripper(c.base.RoundTrip)} {
+				assert.Equal(t, c.want, verdicts(base, request(t, t.Context(), method, api, nil)), "%s %s", method, name)
+			}
+		}
+	}
+}
+
+func TestUnknownHostIsRetriedIfItHasAnswered(t *testing.T) {
+	virtual(t, "", func(t *testing.T) {
+		resolves := []bool{false, true, false, false, true}
+		rt := respite.MustNew(roundTripper(func(req *http.Request) (*http.Response, error) {
+			found := resolves[0]
+			resolves = resolves[1:]
+			if !found {
+				return nil, &net.OpError{Op: "dial", Err: &net.DNSError{IsNotFound: true}}
+			}
+			return answering(200, nil).RoundTrip(req)
+		}))
+		req := request(t, t.Context(), "POST", api, nil)
+		assert.Equal(t, 1, send(rt, req).failure(t).Attempts)
+		assert.Equal(t, 1, send(rt, req).attempts)
+		assert.Equal(t, 3, send(rt, req).attempts)
+	})
+}
+
+// RetrieveError has the name and shape of x/oauth2's.
+type RetrieveError struct{ Response *http.Response }
+
+func (*RetrieveError) Error() string { return "oauth2: cannot fetch token" }
+
+// withToken fetches a token as x/oauth2 does, without the request's context.
+func withToken(tokens http.RoundTripper) http.RoundTripper {
+	return roundTripper(func(req *http.Request) (*http.Response, error) {
+		defer req.Body.Close()
+		resp, err := (&http.Client{Transport: tokens}).PostForm("https://login.test/token", nil)
+		if err != nil {
+			return nil, err
+		}
+		defer resp.Body.Close()
+		return nil, &RetrieveError{resp}
+	})
+}
+
+func TestTokenEndpointIsNotTheAPI(t *testing.T) {
+	for name, c := range map[string]struct {
+		reply reply
+		want  []respite.Verdict
+		fate  respite.Fate
+	}{
+		"503":           {reply{Status: 503}, baseFailed, respite.FateLater},
+		"reset":         {reply{Drop: true}, baseFailed, respite.FateLater},
+		"unreachable":   {reply{Unreachable: true}, baseFailed, respite.FateLater},
+		"invalid_grant": {reply{Status: 400}, permanent, respite.FatePermanent},
+	} {
+		virtual(t, name, func(t *testing.T) {
+			tokens := respitetest.New(sequence(c.reply))
+			for _, method := range []string{"PUT", "POST"} {
+				for _, shape := range []string{"GetBody", "streamed"} {
+					assert.Equal(t, c.want, verdicts(withToken(tokens), request(t, t.Context(), method, api, bodies[shape]())))
+					for _, client := range []http.RoundTripper{tokens, respite.MustNew(tokens, thrice)} {
+						ctx, release := respite.NoWait(t.Context(), 1)
+						send(respite.MustNew(withToken(client)), request(t, ctx, method, api, bodies[shape]()))
+						assert.Equal(t, c.fate, release.Result().Fate)
+						assert.False(t, release.Result().Sent)
+					}
+				}
+			}
+		})
+	}
+}
+
+func TestErrorIsANetError(t *testing.T) {
+	var failure net.Error
+	require.ErrorAs(t, &respite.Error{Err: context.DeadlineExceeded, Reason: respite.ReasonDeadline}, &failure)
+	assert.IsType(t, &respite.Error{}, failure)
+	assert.True(t, failure.Timeout())
+	assert.ErrorIs(t, &respite.Error{Reason: respite.ReasonOverload}, respite.ErrLimited)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
+	"net/url"
 	"time"
 
 	"github.com/respite/respite/internal/httperr"
@@ -20,8 +21,6 @@ type Outcome struct {
 	Request  *http.Request
 	Response *http.Response
 	Err      error
-
-	_ struct{} // fields may be added, so literals must name theirs
 }
 
 // A Verdict is what an [Outcome] means.
@@ -100,10 +99,15 @@ func (c *call) judge(a *attempt, paced bool) {
 	if a.Err == nil && v.Retry == RetryNever {
 		return
 	}
+	if v.Retry == RetryAlways && followedRedirect(a.Outcome) {
+		v.Retry = RetryIfIdempotent // only the second request was refused
+	}
 	c.history.mayHaveRun = c.history.mayHaveRun || v.Retry == RetryIfIdempotent
 	c.history.misdirected = a.status() == http.StatusMisdirectedRequest
 	v.Reason = cmp.Or(v.Reason, "policy")
-	if retriedBelow(a.Outcome) {
+	// A token source's own Transport does not share the job's context, so cannot report to it.
+	_, fromClient := errors.AsType[*url.Error](a.Err)
+	if retriedBelow(a.Outcome) && (c.release == nil || !fromClient || a.fault.Kind != httperr.Local) {
 		a.nested, *v = true, Verdict{Health: Untested, Reason: "left to an inner transport"}
 	}
 }
@@ -162,7 +166,7 @@ func (a *attempt) keyed() bool {
 func (a *attempt) heedShouldRetry() {
 	v := &a.verdict
 	switch advice := a.Response.Header.Get("X-Should-Retry"); {
-	case advice == "false" && (!a.write || v.Retry == RetryAlways):
+	case advice == "false":
 		v.Retry = RetryNever
 	case advice == "true" && v.Retry == RetryNever && a.status() < http.StatusInternalServerError:
 		v.Retry, v.Reason = RetryAlways, "asked to retry"
@@ -190,6 +194,15 @@ func faultVerdict(f httperr.Fault) Verdict {
 		v.Retry = RetryAlways
 	}
 	return v
+}
+
+// followedRedirect reports whether the response is to a GET that the base made
+// of the request, as after a 303.
+func followedRedirect(o Outcome) bool {
+	if o.Response == nil || o.Response.Request == nil {
+		return false
+	}
+	return o.Response.Request.Response != nil && o.Response.Request.Method != o.Request.Method
 }
 
 // retriedBelow reports whether another Transport, wrapped by this one, has

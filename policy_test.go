@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -52,6 +53,70 @@ func TestWhatIsRetried(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestShouldRetryHeader(t *testing.T) {
+	for _, c := range []struct {
+		status    int
+		advice    string
+		get, post int
+	}{{500, "false", 1, 1}, {429, "false", 1, 1}, {409, "true", 2, 2}, {501, "true", 2, 1}, {500, "true", 2, 1}, {200, "true", 1, 1}} {
+		for method, attempts := range map[string]int{"GET": c.get, "POST": c.post} {
+			r := inMemory(t, sequence(reply{Status: c.status}.With("X-Should-Retry", c.advice), reply{}), quick)
+			assert.Equal(t, attempts, r.do(t.Context(), method, "/").attempts, "%s %+v", method, c)
+		}
+	}
+}
+
+func TestKeyedWriteWaitsForItsStoredAnswer(t *testing.T) {
+	conflict := reply{Status: 409}
+	for name, c := range map[string]struct {
+		script           respitetest.Script
+		status, attempts int
+	}{
+		"after a timeout": {sequence(respitetest.Hang, conflict, conflict, reply{Status: 201}), 201, 4},
+		"with a hint":     {sequence(respitetest.RetryAfter(409, time.Second), reply{Status: 201}), 201, 2},
+		"stored":          {sequence(reply{Drop: true}, conflict.With("Idempotent-Replayed", "true")), 409, 2},
+		"first attempt":   {sequence(conflict), 409, 1},
+		"after a refusal": {sequence(reply{Status: 429}, conflict), 409, 2},
+	} {
+		virtual(t, name, func(t *testing.T) {
+			got := inMemory(t, c.script, respite.WithAttemptTimeout(time.Second)).do(t.Context(), "POST", "/", "Idempotency-Key", "k")
+			assert.Equal(t, []int{c.status, c.attempts}, []int{got.status, got.attempts})
+		})
+	}
+	assert.Equal(t, 2, inMemory(t, statuses(502, 409), quick).do(t.Context(), "PUT", "/").attempts, "without a key it is a real conflict")
+}
+
+func TestMisdirectedRequestReachesAnotherConnection(t *testing.T) {
+	bothProtocols(t, func(t *testing.T, proto protocol) {
+		var first atomic.Pointer[string]
+		server := serve(t, proto, http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+			first.CompareAndSwap(nil, &req.RemoteAddr)
+			if *first.Load() == req.RemoteAddr {
+				w.WriteHeader(http.StatusMisdirectedRequest)
+			}
+		}))
+		assert.Equal(t, 200, send(respite.MustNew(server.Client().Transport, quick), request(t, t.Context(), "POST", server.URL, nil)).status)
+	})
+}
+
+func TestCachedQuotaHoldsNothingBack(t *testing.T) {
+	for name, value := range map[string]string{"Age": "7200", "X-From-Cache": "1", "Date": "Fri, 31 Dec 1999 22:00:00 GMT"} {
+		virtual(t, name, func(t *testing.T) {
+			r := inMemory(t, sequence(reply{}.With("X-RateLimit-Remaining", "0").With("X-RateLimit-Reset", "3600").With(name, value)))
+			for range 3 {
+				assert.Equal(t, result{status: 200, attempts: 1}, r.get("/"))
+			}
+		})
+	}
+}
+
+func TestPolicySeesTheTightestQuota(t *testing.T) {
+	h := headers("X-RateLimit-Remaining: 40\nRateLimit: \"burst\";r=3;t=2, \"day\";r=900")
+	h.Del("Date")
+	assert.Equal(t, respite.Quota{Known: true, Remaining: 3, Reset: 2 * time.Second, Name: "burst"},
+		verdicts(answering(200, h), request(t, t.Context(), "GET", api, nil))[0].Quota)
 }
 
 func TestIdempotencyKeySpellings(t *testing.T) {

@@ -81,7 +81,7 @@ func TestClassify(t *testing.T) {
 		{io.ErrUnexpectedEOF, connected, Facts{Ended: Body}, Fault{Body, false}},
 	} {
 		req := httptest.NewRequest(http.MethodPost, api, nil)
-		for _, trace := range []*Trace{Start(t.Context(), req), StartWrite(t.Context(), req, func(error) {})} {
+		for _, trace := range []*Trace{Start(t.Context(), req, nil), Start(t.Context(), req, func(error) {})} {
 			hooks := httptrace.ContextClientTrace(trace.Request.Context())
 			if c.reach >= asked {
 				hooks.GetConn("")
@@ -105,7 +105,7 @@ func TestMalformedRequestsArePermanent(t *testing.T) {
 	} {
 		req := httptest.NewRequest(http.MethodGet, api, nil)
 		spoil(req)
-		trace := Start(t.Context(), req)
+		trace := Start(t.Context(), req, nil)
 		_, err := trace.Send(&http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) { return nil, io.EOF }})
 		assert.Equal(t, Fault{Permanent, true}, trace.Classify(err, Facts{}), "%s: %v", name, err)
 	}
@@ -115,7 +115,7 @@ func TestSendResendsOnlyARefusedWrite(t *testing.T) {
 	for code, want := range map[uint32]int{7: 1 + maxResends, 1: 1} {
 		req, _ := http.NewRequest(http.MethodPost, api, strings.NewReader("payload"))
 		var bodies []string
-		_, err := StartWrite(t.Context(), req, func(error) {}).Send(roundTripper(func(req *http.Request) (*http.Response, error) {
+		_, err := Start(t.Context(), req, func(error) {}).Send(roundTripper(func(req *http.Request) (*http.Response, error) {
 			assert.Nil(t, req.GetBody)
 			body, _ := io.ReadAll(req.Body)
 			bodies = append(bodies, string(body))
@@ -130,6 +130,6 @@ func BenchmarkStart(b *testing.B) {
 	req := httptest.NewRequest(http.MethodGet, api, nil)
 	b.ReportAllocs()
 	for b.Loop() {
-		Start(req.Context(), req)
+		Start(req.Context(), req, nil)
 	}
 }

@@ -3,11 +3,8 @@ package httperr
 import (
 	"context"
 	"errors"
-	"net"
 	"net/http"
 	"net/http/httptrace"
-	"net/textproto"
-	"reflect"
 	"sync/atomic"
 )
 
@@ -23,34 +20,20 @@ type Trace struct {
 	guard     *guard // nil unless the request is a write
 }
 
-// Start traces a copy of req that has the context ctx.
-func Start(ctx context.Context, req *http.Request) *Trace {
+// Start traces a copy of req that has the context ctx. For a request that must
+// not reach the server twice, abort is a function that ends ctx. Otherwise it is nil.
+func Start(ctx context.Context, req *http.Request, abort context.CancelCauseFunc) *Trace {
 	t := new(Trace)
-	t.hooks.GotConn = func(httptrace.GotConnInfo) { t.connected.Store(true) }
-	return t.start(ctx, req)
-}
-
-// StartWrite is [Start] for a request that must not reach the server twice.
-// Cancel must end ctx.
-func StartWrite(ctx context.Context, req *http.Request, cancel context.CancelCauseFunc) *Trace {
-	g := &guard{cancel: cancel}
-	t := &Trace{guard: g}
+	t.hooks.GetConn = func(string) { t.asked.Store(true) }
 	t.hooks.GotConn = func(info httptrace.GotConnInfo) {
 		t.connected.Store(true)
-		g.gotConn(info.Conn)
-	}
-	t.hooks.WroteHeaderField = func(name string, _ []string) {
-		if name == ":method" { // only HTTP/2 has this field
-			g.pending.Store(true)
+		if t.guard != nil {
+			t.guard.gotConn(info.Conn)
 		}
 	}
-	t.hooks.GotFirstResponseByte = func() { g.answered.Store(true); g.pending.Store(false) }
-	t.hooks.Got1xxResponse = func(int, textproto.MIMEHeader) error { g.pending.Store(true); return nil }
-	return t.start(ctx, req)
-}
-
-func (t *Trace) start(ctx context.Context, req *http.Request) *Trace {
-	t.hooks.GetConn = func(string) { t.asked.Store(true) }
+	if abort != nil {
+		t.guard = newGuard(&t.hooks, req, abort)
+	}
 	t.Request = *req.WithContext(httptrace.WithClientTrace(ctx, &t.hooks))
 	return t
 }
@@ -93,24 +76,4 @@ func (t *Trace) Send(base http.RoundTripper) (*http.Response, error) {
 // an answer it proves nothing, since the base may have followed a redirect.
 func (t *Trace) refused(err error) bool {
 	return isRefusal(err) && (t.guard == nil || !t.guard.answered.Load())
-}
-
-var errResend = errors.New("the server ended the HTTP/2 stream without an answer")
-
-// A guard stops net/http from resending a write that needs no GetBody, such as
-// a POST without a body.
-type guard struct {
-	cancel   context.CancelCauseFunc
-	pending  atomic.Bool // an HTTP/2 stream was opened and has had no final answer
-	answered atomic.Bool
-	conn     atomic.Pointer[net.Conn]
-}
-
-// gotConn runs before anything is written to conn. A PROTOCOL_ERROR retires its
-// connection, so a resend on the same one follows a refused stream and is safe.
-func (g *guard) gotConn(conn net.Conn) {
-	last := g.conn.Swap(&conn)
-	if g.pending.Load() && (last == nil || !reflect.ValueOf(conn).Comparable() || *last != conn) {
-		g.cancel(errResend)
-	}
 }

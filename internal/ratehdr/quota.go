@@ -119,6 +119,9 @@ func (qs *Quotas) Read(h http.Header, status int, all bool) {
 	}
 	clock := clock{header: h}
 	for i := range dialects {
+		if i == len(dialects)-2 && qs.n == 0 {
+			break // the last two are parts of Anthropic's tokens, and never come alone
+		}
 		d := &dialects[i]
 		text := value(h, d.remaining)
 		if text == "" {

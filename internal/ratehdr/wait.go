@@ -77,7 +77,7 @@ func (c *clock) parseWait(text string, unit time.Duration) time.Duration {
 		if n >= minEpoch && c.untilEpoch(n).Abs() < 7*24*time.Hour {
 			return c.untilEpoch(n)
 		}
-		return saturate(n * float64(unit))
+		return time.Duration(math.Round(min(n*float64(unit), float64(longest))))
 	}
 	if at := parseDate(text); !at.IsZero() {
 		return min(at.Sub(c.now()), longest)
@@ -102,12 +102,9 @@ func (c *clock) untilEpoch(epoch float64) time.Duration {
 	for i := 0; i < 3 && epoch >= minEpoch*1000; i++ {
 		epoch /= 1000
 	}
-	now := float64(c.now().UnixMicro()) / 1e6
-	return saturate(math.Round((epoch-now)*1000) * float64(time.Millisecond))
-}
-
-func saturate(nanoseconds float64) time.Duration {
-	return time.Duration(math.Round(max(min(nanoseconds, float64(longest)), -float64(longest))))
+	const most = int64(longest / time.Millisecond)
+	millis := int64(min(epoch, 1e15)*1000+0.5) - c.now().UnixMilli()
+	return time.Duration(max(min(millis, most), -most)) * time.Millisecond
 }
 
 // parseDigits reads the usual form of a number quickly.

@@ -141,7 +141,7 @@ func (a *attempt) judgeResponse(paced, mayHaveRun bool) {
 		v.Retry, v.Reason = RetryAlways, "too large for now"
 	case status == http.StatusRequestTimeout:
 		v.Retry, v.Reason = RetryIfIdempotent, "request timeout"
-	case status == http.StatusConflict && (mayHaveRun || hint > 0) && a.keyed() && h.Get("Idempotent-Replayed") != "true":
+	case status == http.StatusConflict && (mayHaveRun || a.trace.Resent() || hint > 0) && a.keyed() && h.Get("Idempotent-Replayed") != "true":
 		// The key is held by an earlier attempt, whose answer will be stored.
 		v.Retry, v.Reason = RetryIfIdempotent, "still processing"
 	case status == http.StatusInternalServerError,

@@ -85,6 +85,9 @@ func TestKeyedWriteWaitsForItsStoredAnswer(t *testing.T) {
 			assert.Equal(t, []int{c.status, c.attempts}, []int{got.status, got.attempts})
 		})
 	}
+	r := onWire(t, http1, sequence(reply{}, reply{Drop: true}, conflict, reply{Status: 201}), quick)
+	r.get("/")
+	assert.Equal(t, 201, r.do(t.Context(), "POST", "/", "Idempotency-Key", "k").status, "net/http resent it on another connection")
 	assert.Equal(t, 2, inMemory(t, statuses(502, 409), quick).do(t.Context(), "PUT", "/").attempts, "without a key it is a real conflict")
 }
 

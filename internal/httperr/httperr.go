@@ -58,7 +58,7 @@ func (t *Trace) Classify(err error, facts Facts) Fault {
 }
 
 func (t *Trace) classify(err error, facts Facts) Fault {
-	asked, connected := t.asked.Load(), t.connected.Load()
+	asked, connected := t.asked.Load(), t.conns.Load() > 0
 	status, isToken := tokenStatus(err)
 	switch {
 	case t.refused(err):

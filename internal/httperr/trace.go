@@ -14,10 +14,10 @@ type Trace struct {
 	// Request is the copy to send. It shares the Trace's allocation.
 	Request http.Request
 
-	hooks     httptrace.ClientTrace
-	asked     atomic.Bool // net/http looked for a connection
-	connected atomic.Bool
-	guard     *guard // nil unless the request is a write
+	hooks httptrace.ClientTrace
+	asked atomic.Bool  // net/http looked for a connection
+	conns atomic.Int32 // how many connections it got
+	guard *guard       // nil unless the request is a write
 }
 
 // Start traces a copy of req that has the context ctx. For a request that must
@@ -26,7 +26,7 @@ func Start(ctx context.Context, req *http.Request, abort context.CancelCauseFunc
 	t := new(Trace)
 	t.hooks.GetConn = func(string) { t.asked.Store(true) }
 	t.hooks.GotConn = func(info httptrace.GotConnInfo) {
-		t.connected.Store(true)
+		t.conns.Add(1)
 		if t.guard != nil {
 			t.guard.gotConn(info.Conn)
 		}
@@ -67,10 +67,13 @@ func (t *Trace) Send(base http.RoundTripper) (*http.Response, error) {
 		}
 		req = req.WithContext(req.Context()) // net/http may still hold the last copy
 		req.Body = body
-		t.connected.Store(false)
+		t.conns.Store(0)
 		t.guard.pending.Store(false)
 	}
 }
+
+// Resent reports whether net/http or the base sent the request more than once.
+func (t *Trace) Resent() bool { return t.conns.Load() > 1 }
 
 // refused reports whether err proves that the server ignored the request. After
 // an answer it proves nothing, since the base may have followed a redirect.

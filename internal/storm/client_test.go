@@ -9,9 +9,12 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptrace"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -33,14 +36,33 @@ type client struct {
 	transport *respite.Transport
 }
 
-// wrapped hides the type of a base transport.
-type wrapped struct{ *http.Transport }
+// wrapped hides the type of a base transport, and now and then fails to get a token.
+type wrapped struct {
+	*http.Transport
+	ledger *ledger
+	trips  atomic.Int64
+}
+
+func (w *wrapped) RoundTrip(req *http.Request) (*http.Response, error) {
+	if req.URL.Path == healthPath || w.trips.Add(1)%200 != 0 {
+		return w.Transport.RoundTrip(req)
+	}
+	if req.Body != nil {
+		_ = req.Body.Close()
+	}
+	w.ledger.note(tokenFailed)
+	return nil, &url.Error{Op: "Post", URL: "https://login.test/token", Err: syscall.ECONNRESET}
+}
 
 func newClient(t *testing.T, l *ledger, config *tls.Config, f *fleet, wrap bool, hedging respite.Hedging) *client {
 	bare := &http.Transport{
 		TLSClientConfig: config.Clone(), TLSHandshakeTimeout: attemptTimeout * 4 / 5,
 		ForceAttemptHTTP2: true, MaxIdleConnsPerHost: slots,
 		DialContext: func(ctx context.Context, network, addr string) (net.Conn, error) {
+			if c, ok := ctx.Value(callKey{}).(call); ok && l.onceAfterWork(c, func(e *entry) *bool { return &e.redialRefused }) {
+				l.note(redialRefused)
+				return nil, &net.OpError{Op: "dial", Net: network, Err: syscall.ECONNREFUSED}
+			}
 			c, err := new(net.Dialer).DialContext(ctx, network, addr)
 			if err != nil {
 				return nil, err
@@ -50,7 +72,7 @@ func newClient(t *testing.T, l *ledger, config *tls.Config, f *fleet, wrap bool,
 	}
 	var base http.RoundTripper = bare
 	if wrap {
-		base = wrapped{bare}
+		base = &wrapped{Transport: bare, ledger: l}
 	}
 	c := &client{ledger: l}
 	var err error

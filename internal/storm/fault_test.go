@@ -15,11 +15,13 @@ const (
 
 	resetAtAccept    fault = "reset before the request"
 	resetInHandshake fault = "reset in the TLS handshake"
+	alertInHandshake fault = "internal error alert in the TLS handshake"
 	stallInHandshake fault = "stall in the TLS handshake"
 
 	resetInRequest  fault = "reset during the request"
 	resetAfterWork  fault = "reset after the request"
 	abortAfterWork  fault = "FIN or RST_STREAM after the request"
+	protocolError   fault = "FIN or PROTOCOL_ERROR after the request"
 	resetInResponse fault = "reset during the response"
 	abortInResponse fault = "FIN or RST_STREAM during the response"
 	resetWhenIdle   fault = "reset after the response"
@@ -38,6 +40,9 @@ const (
 	bare429      fault = "bare 429"
 	hinted503    fault = "503 with a hint"
 	bare503      fault = "bare 503 after the work"
+	zeroHint503  fault = "503 with a hint of zero after the work"
+	overloaded   fault = "529"
+	misdirected  fault = "421"
 	bare502      fault = "502 after the work"
 	quotaLow     fault = "quota nearly spent"
 	quotaSpent   fault = "quota spent"
@@ -48,6 +53,7 @@ const (
 // few, as a TLS handshake is as dear as ten calls.
 var requestFaults = map[fault]int{
 	resetInRequest: 1, resetAfterWork: 1, abortAfterWork: 1, resetInResponse: 1, abortInResponse: 1, resetWhenIdle: 1, goAway: 1,
+	protocolError: 4, zeroHint503: 2, overloaded: 1, misdirected: 1,
 	slow: 2, stallInRequest: 1, stallAfterWork: 1, stallInResponse: 1,
 	early413: 1, early429: 2, early503: 2,
 	hinted429: 3, bare429: 2, hinted503: 4, bare503: 2, bare502: 4, quotaLow: 3, quotaSpent: 2, quotaRefusal: 1,

@@ -28,6 +28,11 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		s.ledger.breach(x.call, "the wrong protocol was used", r.Proto)
 	}
 	x.earlier = s.ledger.arrive(x.call, r.Header.Get("Idempotency-Key"))
+	if x.call.keyed && s.ledger.onceAfterWork(x.call, func(e *entry) *bool { return &e.conflicted }) {
+		s.ledger.note(stillProcessing)
+		x.write(http.StatusConflict, x.call.response)
+		return
+	}
 	f := s.deal(x.call, x.earlier)
 	if f != "" && (f != resetInRequest && f != stallInRequest || x.call.shape != noBody) {
 		s.played(f)
@@ -109,6 +114,10 @@ func (x exchange) refuse(f fault) bool {
 	case hinted503:
 		status = http.StatusServiceUnavailable
 		x.hint("Retry-After", time.Second)
+	case overloaded:
+		status = 529
+	case misdirected:
+		status = http.StatusMisdirectedRequest
 	case quotaRefusal:
 		status = http.StatusForbidden
 		x.quota(0)
@@ -142,12 +151,18 @@ func (x exchange) answer(f fault) {
 			x.conn.reset()
 		}
 		panic(http.ErrAbortHandler)
+	case protocolError:
+		x.conn.protocolErrors.Add(1)
+		panic(http.ErrAbortHandler)
 	case resetWhenIdle:
 		time.AfterFunc(time.Duration(x.call.id%5)*time.Millisecond, x.conn.reset)
 	case goAway:
 		x.w.Header().Set("Connection", "close") // which the HTTP/2 server sends as GOAWAY
 	case bare502:
 		status = http.StatusBadGateway
+	case zeroHint503:
+		x.w.Header().Set("Retry-After", "0")
+		fallthrough
 	case bare503:
 		status = http.StatusServiceUnavailable
 	case quotaLow:

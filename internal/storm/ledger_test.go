@@ -22,6 +22,10 @@ const (
 	cutResponseNoticed = "call: error in the response body"
 	hintHonoured       = "check: retry came after its hint"
 	bodyResent         = "check: one-shot body came again whole"
+	redialRefused      = "fault: redial refused after the work"
+	stillProcessing    = "fault: 409 for a key in use"
+	tokenFailed        = "fault: token endpoint reset"
+	protocolErrorSent  = "fault: PROTOCOL_ERROR on the wire"
 	noticeRelayed      = "fleet: notice relayed"
 )
 
@@ -50,6 +54,9 @@ type entry struct {
 	// before then, a hedge or one that timed out, may still be on their way.
 	hinted, notBefore time.Duration // since the ledger began
 	sentBeforeHint    int16
+
+	// Faults that a call meets at most once, after its work is done.
+	redialRefused, conflicted bool
 
 	// What respite told the caller.
 	saidUnsent, saidSafeToRepeat bool
@@ -96,6 +103,15 @@ func (l *ledger) arrive(c call, key string) (earlier int) {
 		}
 	})
 	return earlier
+}
+
+// onceAfterWork reports whether c has been applied and flag is not yet set, and sets it.
+func (l *ledger) onceAfterWork(c call, flag func(*entry) *bool) (first bool) {
+	l.update(c, func(e *entry) {
+		first = e.applied > 0 && !*flag(e)
+		*flag(e) = *flag(e) || first
+	})
+	return first
 }
 
 func (l *ledger) unclosedBodies() (calls []string) {

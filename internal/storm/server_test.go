@@ -1,17 +1,20 @@
 package storm
 
 import (
+	"bytes"
 	"context"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"io"
 	"log"
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -49,7 +52,7 @@ type server struct {
 func startServer(t *testing.T, l *ledger, p protocol, stormy bool, config *tls.Config) *server {
 	s := &server{ledger: l, protocol: p, stormy: stormy, tls: config.Clone(), hedgeDeck: newDeck(100, requestFaults)}
 	if stormy {
-		s.connDeck = newDeck(16, map[fault]int{resetAtAccept: 1, resetInHandshake: 1, stallInHandshake: 1})
+		s.connDeck = newDeck(16, map[fault]int{resetAtAccept: 1, resetInHandshake: 1, alertInHandshake: 1, stallInHandshake: 1})
 		s.withBody, s.withoutBody = newDeck(500, requestFaults), newDeck(500, requestFaults)
 	} else {
 		s.connDeck, s.withBody = newDeck(1, nil), newDeck(20, map[fault]int{slow: 1})
@@ -87,11 +90,21 @@ func (s *server) serve(socket net.Listener) {
 	if s.protocol != http1 {
 		socket = tls.NewListener(socket, s.tls)
 	}
+	var spoken http.Protocols
+	spoken.SetHTTP1(true)
+	if s.protocol == http2TLS {
+		socket = recodingListener{socket, s.ledger}
+		spoken.SetUnencryptedHTTP2(true) // which is what it looks like above the TLS
+	}
 	s.http = &http.Server{
-		Handler:  s,
-		HTTP2:    &http.HTTP2Config{MaxConcurrentStreams: maxStreams},
-		ErrorLog: log.New(io.Discard, "", 0),
+		Protocols: &spoken,
+		Handler:   s,
+		HTTP2:     &http.HTTP2Config{MaxConcurrentStreams: maxStreams},
+		ErrorLog:  log.New(io.Discard, "", 0),
 		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
+			if recoding, ok := c.(recodingConn); ok {
+				c = recoding.Conn
+			}
 			if secure, ok := c.(*tls.Conn); ok {
 				c = secure.NetConn()
 			}
@@ -125,7 +138,7 @@ func (s *server) mustHappen() []string {
 	}
 	names := []string{s.nameOf(restarted), s.nameOf(resetAtAccept)}
 	if s.protocol != http1 {
-		names = append(names, s.nameOf(resetInHandshake), s.nameOf(stallInHandshake))
+		names = append(names, s.nameOf(resetInHandshake), s.nameOf(alertInHandshake), s.nameOf(stallInHandshake))
 	}
 	for f := range requestFaults {
 		names = append(names, s.nameOf(f))
@@ -139,6 +152,9 @@ func (s *server) handshake(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 	case resetInHandshake:
 		s.played(c.fault)
 		c.reset()
+	case alertInHandshake:
+		s.played(c.fault)
+		return nil, errors.New("no certificate just now")
 	case stallInHandshake:
 		s.played(c.fault)
 		_, _ = io.Copy(io.Discard, c) // until the client hangs up
@@ -171,6 +187,8 @@ type conn struct {
 	net.Conn
 	fault  fault
 	closed func()
+
+	protocolErrors atomic.Int32 // how many stream resets are yet to be recoded
 }
 
 func (l *ledger) track(c net.Conn) *conn {
@@ -187,6 +205,39 @@ func (c *conn) Close() error {
 func (c *conn) reset() {
 	_ = c.Conn.(*net.TCPConn).SetLinger(0)
 	_ = c.Close()
+}
+
+type recodingListener struct {
+	net.Listener
+	ledger *ledger
+}
+
+func (l recodingListener) Accept() (net.Conn, error) {
+	c, err := l.Listener.Accept()
+	return recodingConn{c, l.ledger}, err
+}
+
+// A recodingConn lies above TLS, and turns the INTERNAL_ERROR of an aborted
+// handler into a PROTOCOL_ERROR, which a handler cannot send.
+type recodingConn struct {
+	net.Conn
+	ledger *ledger
+}
+
+// resetFrame is the head of an RST_STREAM frame. A stream and a code follow, of 4 bytes each.
+var resetFrame = []byte{0, 0, 4, 3, 0}
+
+func (c recodingConn) Write(p []byte) (int, error) {
+	const internalError, protocolErrorCode = 2, 1
+	due := &c.Conn.(*tls.Conn).NetConn().(*conn).protocolErrors
+	code := bytes.Index(p, resetFrame) + len(resetFrame) + 4
+	if due.Load() > 0 && bytes.Contains(p, resetFrame) && bytes.HasPrefix(p[min(code, len(p)):], []byte{0, 0, 0, internalError}) {
+		due.Add(-1)
+		c.ledger.note(protocolErrorSent)
+		p = bytes.Clone(p)
+		p[code+3] = protocolErrorCode
+	}
+	return c.Conn.Write(p)
 }
 
 // newTLS uses P-256, which is several times quicker than httptest's RSA.

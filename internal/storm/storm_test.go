@@ -155,6 +155,7 @@ func (s *storm) checkLeaks(t *testing.T, earlier goleak.Option) {
 // mustHappen lists what a storm has to meet for its checks to mean anything.
 func (s *storm) mustHappen() []string {
 	names := []string{hintHonoured, bodyResent, cutResponseNoticed, callCanceled, callTimedOut, callReleased, noticeRelayed}
+	names = append(names, redialRefused, stillProcessing, tokenFailed, protocolErrorSent)
 	for _, kind := range []respite.EventKind{
 		respite.EventRetry, respite.EventWait, respite.EventRefused, respite.EventGiveUp, respite.EventHedge,
 		respite.EventProbe, respite.EventCircuitOpen, respite.EventCircuitClosed, respite.EventFleetError,

@@ -401,7 +401,9 @@ func (*RetrieveError) Error() string { return "oauth2: cannot fetch token" }
 // withToken fetches a token as x/oauth2 does, without the request's context.
 func withToken(tokens http.RoundTripper) http.RoundTripper {
 	return roundTripper(func(req *http.Request) (*http.Response, error) {
-		defer req.Body.Close()
+		if req.Body != nil {
+			defer req.Body.Close()
+		}
 		resp, err := (&http.Client{Transport: tokens}).PostForm("https://login.test/token", nil)
 		if err != nil {
 			return nil, err
@@ -425,11 +427,11 @@ func TestTokenEndpointIsNotTheAPI(t *testing.T) {
 		virtual(t, name, func(t *testing.T) {
 			tokens := respitetest.New(sequence(c.reply))
 			for _, method := range []string{"PUT", "POST"} {
-				for _, shape := range []string{"GetBody", "streamed"} {
-					assert.Equal(t, c.want, verdicts(withToken(tokens), request(t, t.Context(), method, api, bodies[shape]())))
+				for _, body := range bodies {
+					assert.Equal(t, c.want, verdicts(withToken(tokens), request(t, t.Context(), method, api, body())))
 					for _, client := range []http.RoundTripper{tokens, respite.MustNew(tokens, thrice)} {
 						ctx, release := respite.NoWait(t.Context(), 1)
-						send(respite.MustNew(withToken(client)), request(t, ctx, method, api, bodies[shape]()))
+						send(respite.MustNew(withToken(client)), request(t, ctx, method, api, body()))
 						assert.Equal(t, c.fate, release.Result().Fate)
 						assert.False(t, release.Result().Sent)
 					}

@@ -60,6 +60,7 @@ func (t *Trace) Classify(err error, facts Facts) Fault {
 func (t *Trace) classify(err error, facts Facts) Fault {
 	asked, connected := t.asked.Load(), t.conns.Load() > 0
 	status, isToken := tokenStatus(err)
+	other := t.otherURL(err)
 	switch {
 	case t.refused(err):
 		return Fault{Refused, true}
@@ -69,8 +70,10 @@ func (t *Trace) classify(err error, facts Facts) Fault {
 		return Fault{Permanent, !connected}
 	case errors.Is(err, context.Canceled):
 		return Fault{Permanent, !connected && asked}
-	case t.failedElsewhere(err):
-		return Fault{Local, !connected && (asked || facts.Unread)}
+	case other != nil:
+		// With no body to watch, only the URL can show that the base stopped at its token.
+		bodiless := t.Request.Body == nil || t.Request.Body == http.NoBody
+		return Fault{Local, !connected && (asked || facts.Unread || bodiless && strings.HasSuffix(other.Path, "token"))}
 	case connected: // even a failed dial is no proof now, since it was for a second request
 		return Fault{timeoutOrLost(err), false}
 	case asked:
@@ -84,15 +87,18 @@ func (t *Trace) classify(err error, facts Facts) Fault {
 	return Fault{Local, facts.Unread}
 }
 
-// failedElsewhere reports whether err is from the base's own request to another
-// URL, for a token or after a redirect.
-func (t *Trace) failedElsewhere(err error) bool {
+// otherURL is nil unless err is from a request of the base's own, for a token or
+// after a redirect.
+func (t *Trace) otherURL(err error) *url.URL {
 	inner, ok := errors.AsType[*url.Error](err)
 	if !ok {
-		return false
+		return nil
 	}
-	other, err := url.Parse(inner.URL)
-	return err != nil || other.Host != t.Request.URL.Host || other.Path != t.Request.URL.Path
+	u, err := url.Parse(inner.URL)
+	if err != nil || u.Host == t.Request.URL.Host && u.Path == t.Request.URL.Path {
+		return nil
+	}
+	return u
 }
 
 func timeoutOrLost(err error) Kind {

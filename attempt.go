@@ -39,7 +39,7 @@ type history struct {
 // begin makes a the call's next attempt. If the body cannot be opened, it
 // leaves a as it was and counts no attempt.
 func (c *call) begin(a *attempt) error {
-	write := !c.idempotent()
+	write := c.journalKey != "" || !c.idempotent() // a Journal must learn of every send
 	_, direct := c.transport.base.(*http.Transport)
 	body, err := c.body.open(c.req, write && !direct)
 	if err != nil {

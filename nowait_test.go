@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -190,6 +191,28 @@ func TestJournal(t *testing.T) {
 		assert.ErrorIs(t, send(r, request(t, ctx, "POST", api, body)).err, assert.AnError)
 		assert.Zero(t, r.up.Count())
 		assert.EqualValues(t, 1, body.closed.Load())
+	})
+}
+
+// A Journal that took these for refused would let the next run draw a new key.
+func TestJournalLearnsOfEverySend(t *testing.T) {
+	notes := func(rt http.RoundTripper, url string) []string {
+		ctx, release := respite.NoWait(t.Context(), 1)
+		journal := new(fixedJournal)
+		release.SetJournal(journal)
+		send(rt, request(t, ctx, "POST", url, strings.NewReader("payload"), "Idempotency-Key", "-1"))
+		return journal.notes
+	}
+	t.Run("net/http would resend it", func(t *testing.T) {
+		r := onWire(t, http1, sequence(reply{}, reply{Drop: true}, reply{Status: 401}))
+		r.get("/")
+		assert.Equal(t, []string{"kept-1: unknown"}, notes(r, r.url))
+	})
+	t.Run("the base gives an error of its own", func(t *testing.T) {
+		assert.Equal(t, []string{"kept-1: unknown"}, notes(respite.MustNew(roundTripper(func(req *http.Request) (*http.Response, error) {
+			_, _ = io.Copy(io.Discard, req.Body)
+			return nil, assert.AnError
+		})), api))
 	})
 }
 

@@ -2,6 +2,7 @@ package respiteredis
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -44,8 +45,8 @@ func (f *Fleet) session(ctx context.Context, tried func()) {
 	} else {
 		workers.Go(func() { end(f.speak(ctx)) })
 		workers.Go(func() {
-			sub := f.client.Subscribe(ctx, f.channel())
-			workers.Go(func() { keepAlive(ctx, sub) })
+			sub, shard := f.subscribe(ctx)
+			workers.Go(func() { f.keepAlive(ctx, sub, shard, end) })
 			end(f.listen(ctx, sub, tried))
 		})
 	}
@@ -96,10 +97,32 @@ func (f *Fleet) flush(ctx context.Context) error {
 	}
 }
 
+// shard is where a Ring publishes notices now. It is nil for any other client.
+func (f *Fleet) shard() *redis.Client {
+	ring, ok := f.client.(*redis.Ring)
+	if !ok {
+		return nil
+	}
+	shard, _ := ring.GetShardClientForKey(f.channel()) // with no shard up, every command says so
+	return shard
+}
+
+func (f *Fleet) subscribe(ctx context.Context) (sub *redis.PubSub, shard *redis.Client) {
+	if shard = f.shard(); shard != nil {
+		return shard.Subscribe(ctx, f.channel()), shard
+	}
+	return f.client.Subscribe(ctx, f.channel()), nil
+}
+
 // keepAlive pings, so that silence means a dead connection. In the end it closes sub.
-func keepAlive(ctx context.Context, sub *redis.PubSub) {
+func (f *Fleet) keepAlive(ctx context.Context, sub *redis.PubSub, shard *redis.Client, end context.CancelCauseFunc) {
 	defer sub.Close()
 	for await(ctx.Done(), heartbeat); ctx.Err() == nil; await(ctx.Done(), heartbeat) {
+		// A Ring moves keys when a shard fails or returns, but not a subscription.
+		if f.shard() != shard {
+			end(errors.New("the Ring has moved the fleet to another shard"))
+			return
+		}
 		_ = sub.Ping(ctx) // listen misses the answer
 	}
 }

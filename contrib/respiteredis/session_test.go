@@ -110,3 +110,25 @@ func TestErrorsHoldNoPassword(t *testing.T) {
 		})
 	}
 }
+
+func TestRingShardFailsAndReturns(t *testing.T) {
+	t.Parallel()
+	one, other := startRedis(t), startRedis(t)
+	ring := redis.NewRing(&redis.RingOptions{Addrs: map[string]string{"a": one.addr, "b": other.addr}, HeartbeatFrequency: 20 * time.Millisecond})
+	t.Cleanup(func() { _ = ring.Close() })
+	a, b := join(t, ring), join(t, ring)
+	home := a.shard()
+	if home.Options().Addr != one.addr {
+		one = other
+	}
+	// The subscription that is made while the home shard is down must not outlast its return.
+	for route, step := range []func(){one.kill, one.start} {
+		step()
+		require.Eventually(t, func() bool { return (a.shard() == home) == (route == 1) }, ample, tick)
+		a.Announce(hold(uint64(route), time.Hour))
+		for next(t, b.heard).Route != uint64(route) {
+			t.Log("heard an earlier hold again")
+		}
+	}
+	assert.NotEmpty(t, b.failed)
+}

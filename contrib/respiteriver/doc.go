@@ -4,5 +4,6 @@
 //	config.Middleware = append(config.Middleware, &respiteriver.Middleware{})
 //
 // Workers pass their context to their HTTP calls, and need no other change.
-// A [Plan] gives a job its own ladder, retry-until time or start.
+// A [Plan] gives a job its own ladder, retry-until time or start. [Parked] lists
+// the jobs that were set aside because another run could repeat a write.
 package respiteriver

@@ -38,17 +38,25 @@ func (j *otherJob) Bury(reason respite.Reason, err error) error {
 	return errors.Join(errors.New(string(reason)), err)
 }
 
+func (j *otherJob) Park(reason respite.Reason, err error) error {
+	fmt.Println("parked:", reason, err)
+	return nil
+}
+
 func handle(ctx context.Context, job *otherJob) error {
 	ctx, release := respite.NoWait(ctx, job.Attempts+1)
 	err := job.Run(ctx)
 	r := release.Result()
-	mayRerun := !r.Wrote && time.Until(job.RetryUntil) > r.After && (!r.Spent || job.Attempts+1 < job.MaxAttempts)
-	if r.Fate == respite.FateLater && mayRerun {
-		return job.Requeue(r.After, r.Spent) // add to Attempts only if Spent
-	} else if r.Fate == respite.FateLater || r.Fate == respite.FateUnknown || r.Fate == respite.FatePermanent && err != nil {
-		return job.Bury(r.Reason, err) // never run it again
+	failed := r.Fate == respite.FateLater || r.Fate == respite.FatePermanent && err != nil
+	switch {
+	case r.Fate == respite.FateUnknown, failed && r.Wrote:
+		return job.Park(r.Reason, err) // another run could repeat a write
+	case r.Fate != respite.FateLater:
+		return err
+	case time.Until(job.RetryUntil) < r.After, r.Spent && job.Attempts+1 >= job.MaxAttempts:
+		return job.Bury(r.Reason, err)
 	}
-	return err
+	return job.Requeue(r.After, r.Spent) // add to Attempts only if Spent
 }
 
 // Any other queue needs only handle. This job's SDK passes no context, and hides failures.

@@ -27,7 +27,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/respite/respite"
-	"github.com/respite/respite/contrib/respiteriver"
 	"github.com/respite/respite/respitetest"
 )
 
@@ -104,7 +103,7 @@ func newConfig(runs *atomic.Int64) *river.Config {
 		return nil
 	}))
 	return &river.Config{
-		Middleware:        []rivertype.Middleware{&respiteriver.Middleware{}},
+		Middleware:        []rivertype.Middleware{defaults},
 		Workers:           workers,
 		Queues:            map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: 10}},
 		FetchCooldown:     *cooldown,

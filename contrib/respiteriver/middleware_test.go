@@ -30,8 +30,9 @@ const (
 )
 
 var (
-	defaults = &respiteriver.Middleware{}
-	errFlat  = errors.New("sdk: something went wrong")
+	defaults   = &respiteriver.Middleware{Logger: silent}
+	rerunnable = &respiteriver.Middleware{SafeToRerun: true}
+	errFlat    = errors.New("sdk: something went wrong")
 )
 
 func exactly(steps ...time.Duration) respite.Backoff {
@@ -63,15 +64,26 @@ func TestWaits(t *testing.T) {
 			run(crm.calls(errFlat, get)).assertEnded(t, discarded, "attempt 3 was the last", errFlat.Error())
 			assert.Equal(t, 3, crm.Count())
 		},
-		"the default attempts outlast a night": func(t *testing.T, q queue) {
-			run, crm := q(t, defaults, nil), failing()
-			var total time.Duration
-			for range river.MaxAttemptsDefault - 1 {
-				r := run(crm.calls(nil, get))
-				total += r.ScheduledAt.Sub(r.before)
+		"the attempts last as long as under River alone": func(t *testing.T, q queue) {
+			for _, attempts := range []int{2, 3, 10, river.MaxAttemptsDefault} {
+				run, crm := q(t, &respiteriver.Middleware{RetryFor: 100 * day}, &river.InsertOpts{MaxAttempts: attempts}), failing()
+				var ours, rivers time.Duration
+				for n := 1; n < attempts; n++ {
+					r := run(crm.calls(nil, get))
+					ours += r.ScheduledAt.Sub(r.before)
+					rivers += time.Duration(n*n*n*n) * 1100 * time.Millisecond
+				}
+				run(crm.calls(nil, get)).assertEnded(t, discarded)
+				assert.GreaterOrEqual(t, ours, rivers)
+				assert.Less(t, ours, 3*rivers)
 			}
-			run(crm.calls(nil, get)).assertEnded(t, discarded)
-			assert.Greater(t, total, 9*time.Hour)
+		},
+		"the default backoff stops short of the retry-until time": func(t *testing.T, q queue) {
+			run := q(t, &respiteriver.Middleware{RetryFor: time.Minute}, &river.InsertOpts{MaxAttempts: 5})
+			for range 3 {
+				run(failing().calls(nil, get))
+			}
+			run(failing().calls(nil, get)).assertSnoozed(t, 4, 30*time.Second, time.Minute)
 		},
 		"the middleware's backoff is a floor": func(t *testing.T, q queue) {
 			run := q(t, &respiteriver.Middleware{Backoff: exactly(time.Hour).Delay}, nil)
@@ -106,44 +118,27 @@ func TestWaits(t *testing.T) {
 func TestEndings(t *testing.T) {
 	t.Parallel()
 	onEachDatabase(t, map[string]func(*testing.T, queue){
-		"a write of unknown outcome is never repeated": func(t *testing.T, q queue) {
-			for _, m := range []*respiteriver.Middleware{defaults, {SafeToRerun: true}} {
-				for _, result := range []error{nil, errFlat} {
-					crm := newSDK(respitetest.Sequence(respitetest.Reply{Drop: true}))
-					q(t, m, nil)(crm.calls(result, post)).assertEnded(t, cancelled, "may have been carried out", "respite.Idempotent")
-				}
+		"a write of unknown outcome parks the job, unless declared safe": func(t *testing.T, q queue) {
+			for _, result := range []error{nil, errFlat} {
+				lost := func() work { return newSDK(respitetest.Sequence(respitetest.Reply{Drop: true})).calls(result, post) }
+				q(t, defaults, nil)(lost()).assertParked(t, "may have been carried out")
+				q(t, rerunnable, nil)(lost()).assertSnoozed(t, 1, 0, time.Second)
+				q(t, defaults, nil)(func(ctx context.Context) error { return lost()(respite.Idempotent(ctx)) }).assertSnoozed(t, 1, 0, time.Second)
 			}
 		},
-		"unless it is idempotent": func(t *testing.T, q queue) {
-			q(t, defaults, nil)(func(ctx context.Context) error {
-				return failing().calls(nil, post)(respite.Idempotent(ctx))
-			}).assertSnoozed(t, 1, 0, time.Second)
+		"a permanent failure is left to the worker and River": func(t *testing.T, q queue) {
+			q(t, defaults, nil)(newSDK(respitetest.Statuses(404)).calls(nil, get)).assertEnded(t, completed)
+			run, crm := q(t, defaults, nil), newSDK(respitetest.Statuses(401, 201))
+			run(crm.calls(errFlat, post)).assertLeftToRiver(t)
+			run(crm.calls(nil, post)).assertEnded(t, completed)
 		},
-		"a permanent failure cancels only if the worker minds": func(t *testing.T, q queue) {
-			crm := newSDK(respitetest.Statuses(404))
-			q(t, defaults, nil)(crm.calls(nil, get)).assertEnded(t, completed)
-			q(t, defaults, nil)(crm.calls(errFlat, get)).assertEnded(t, cancelled, "would not help", errFlat.Error())
-		},
-		"a write that succeeded forbids a rerun, unless declared safe": func(t *testing.T, q queue) {
-			halfDone := func() work { return newSDK(respitetest.Statuses(201, 500)).calls(nil, post, get) }
-			q(t, defaults, nil)(halfDone()).assertEnded(t, cancelled, "repeat a write", "SafeToRerun")
-			q(t, &respiteriver.Middleware{SafeToRerun: true}, nil)(halfDone()).assertSnoozed(t, 1, 0, time.Second)
-			q(t, defaults, planned(t, respiteriver.Plan{SafeToRerun: true}, nil))(halfDone()).assertSnoozed(t, 1, 0, time.Second)
-		},
-		"River's resumable steps skip the write": func(t *testing.T, q queue) {
-			crm := newSDK(respitetest.Statuses(201, 500, 200))
-			steps := func(readResult error) work {
-				return func(ctx context.Context) error {
-					river.ResumableStep(ctx, "write", nil, crm.calls(nil, post))
-					river.ResumableStep(ctx, "read", nil, crm.calls(readResult, get))
-					return nil
-				}
-			}
-			run := q(t, &respiteriver.Middleware{SafeToRerun: true}, nil)
-			run(steps(errFlat)).assertSnoozed(t, 1, 0, time.Second)
-			run(steps(nil)).assertEnded(t, completed)
-			require.Equal(t, 3, crm.Count())
-			assert.Equal(t, get, crm.Received()[2].Method)
+		"a write that succeeded parks a job that must run again, unless declared safe": func(t *testing.T, q queue) {
+			halfDone := func(status int) work { return newSDK(respitetest.Statuses(201, status)).calls(errFlat, post, get) }
+			q(t, defaults, nil)(halfDone(500)).assertParked(t, "repeat a write")
+			q(t, defaults, nil)(halfDone(401)).assertParked(t, "repeat a write")
+			q(t, rerunnable, nil)(halfDone(401)).assertLeftToRiver(t)
+			q(t, rerunnable, nil)(halfDone(500)).assertSnoozed(t, 1, 0, time.Second)
+			q(t, defaults, planned(t, respiteriver.Plan{SafeToRerun: true}, nil))(halfDone(500)).assertSnoozed(t, 1, 0, time.Second)
 		},
 		"no snooze passes the retry-until time": func(t *testing.T, q queue) {
 			q(t, defaults, nil)(throttled(8*day).calls(nil, get)).assertEnded(t, cancelled, "retry-until")
@@ -215,7 +210,7 @@ func TestShutdown(t *testing.T) {
 		attempts int
 	}{
 		get:  {rivertype.JobStateAvailable, 0},
-		post: {cancelled, 1},
+		post: {rivertype.JobStateScheduled, 0}, // parked
 	} {
 		t.Run(method, func(t *testing.T) {
 			crm := newSDK(respitetest.Sequence(respitetest.Hang))

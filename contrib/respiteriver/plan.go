@@ -25,11 +25,11 @@ type Plan struct {
 	RetryUntil time.Time
 
 	// Window delays the job's start by a random part of it, to spread a batch.
+	// With UniqueOpts.ByPeriod in the base options, it ends with the period.
 	Window time.Duration
 
 	// SafeToRerun declares that the job may run again after one of its writes has
-	// succeeded, because it skips or tolerates what it has done. It does not cover
-	// a write whose outcome is unknown; [respite.Idempotent] does.
+	// succeeded, or may have, because it skips or tolerates what it has done.
 	SafeToRerun bool
 }
 
@@ -56,10 +56,10 @@ func (p Plan) addTo(opts *river.InsertOpts) error {
 	case p.Window < 0:
 		return fmt.Errorf("the Window is negative: %v", p.Window)
 	case p.Window > 0:
-		opts.ScheduledAt = start.Add(respite.Spread(p.Window))
+		opts.ScheduledAt = drawStart(start, p.Window, opts.UniqueOpts)
 	}
 
-	rec := record{Version: formatVersion, RetryUntil: p.RetryUntil.UTC(), SafeToRerun: p.SafeToRerun}
+	rec := record{RetryUntil: p.RetryUntil.UTC(), SafeToRerun: p.SafeToRerun}.versioned()
 	for _, step := range p.Backoff.Schedule(p.Steps) {
 		rec.LadderMS = append(rec.LadderMS, (step + time.Millisecond - 1).Milliseconds())
 	}

@@ -5,7 +5,9 @@ import (
 	"time"
 
 	"github.com/riverqueue/river"
+	"github.com/riverqueue/river/rivertype"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	"github.com/tidwall/gjson"
 
 	"github.com/respite/respite"
@@ -57,4 +59,33 @@ func TestPlanRejectsBadInput(t *testing.T) {
 		_, err := respiteriver.Plan{}.InsertOpts(stored(metadata))
 		assert.ErrorContains(t, err, "not a JSON object")
 	}
+}
+
+type hourlyArgs struct{}
+
+func (hourlyArgs) Kind() string { return "hourly" }
+
+func (hourlyArgs) InsertOpts() river.InsertOpts {
+	return river.InsertOpts{UniqueOpts: river.UniqueOpts{ByPeriod: 15 * time.Minute}}
+}
+
+func TestWindowKeepsJobsUnique(t *testing.T) {
+	client, err := river.NewClient(newSQLite(t), &river.Config{Middleware: []rivertype.Middleware{defaults}})
+	require.NoError(t, err)
+	plan, base := respiteriver.Plan{Window: time.Hour}, hourlyArgs{}.InsertOpts()
+	base.ScheduledAt = time.Date(2126, 3, 1, 12, 5, 0, 0, time.UTC)
+	ids := map[int64]bool{}
+	for range 20 {
+		inserted, err := client.Insert(t.Context(), hourlyArgs{}, planned(t, plan, &base))
+		require.NoError(t, err)
+		ids[inserted.Job.ID] = true
+	}
+	assert.Len(t, ids, 1)
+
+	_, err = client.Insert(t.Context(), hourlyArgs{}, planned(t, plan, nil))
+	assert.ErrorContains(t, err, "give Plan.InsertOpts those UniqueOpts")
+	_, err = client.Insert(t.Context(), hourlyArgs{}, &river.InsertOpts{ScheduledAt: time.Now().UTC()})
+	assert.NoError(t, err)
+	_, err = client.Insert(t.Context(), choreArgs{}, planned(t, plan, nil))
+	assert.NoError(t, err)
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/riverqueue/river/rivertype"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/tidwall/gjson"
 
 	"github.com/respite/respite"
 	"github.com/respite/respite/contrib/respiteriver"
@@ -58,7 +59,7 @@ func newQueue[Tx any](driver riverdriver.Driver[Tx]) queue {
 		job := inserted.Job
 
 		return func(w work) ran {
-			if job.FinalizedAt != nil { // as an operator would
+			if job.FinalizedAt != nil || isParked(job) { // as an operator would
 				job, err = client.JobRetry(t.Context(), job.ID)
 				require.NoError(t, err)
 			}
@@ -94,6 +95,25 @@ func (r ran) assertEnded(t *testing.T, state rivertype.JobState, phrases ...stri
 	}
 }
 
+func isParked(job *rivertype.JobRow) bool {
+	return gjson.GetBytes(job.Metadata, "respite.parked").Exists()
+}
+
+func (r ran) assertParked(t *testing.T, why string) {
+	t.Helper()
+	require.Equal(t, rivertype.JobStateScheduled, r.State, "%v", r.Errors)
+	assert.Contains(t, gjson.GetBytes(r.Metadata, "respite.parked").Str, why)
+	assert.Greater(t, time.Until(r.ScheduledAt), 99*365*day)
+}
+
+// assertLeftToRiver checks that the run failed with errFlat, and that River will retry it.
+func (r ran) assertLeftToRiver(t *testing.T) {
+	t.Helper()
+	require.Equal(t, river.EventKindJobFailed, r.kind)
+	assert.Nil(t, r.FinalizedAt)
+	assert.Equal(t, errFlat.Error(), r.Errors[len(r.Errors)-1].Error)
+}
+
 // An sdk makes calls to a scripted upstream, and swallows every failure.
 type sdk struct {
 	*respitetest.Upstream
@@ -109,16 +129,24 @@ func newSDK(script respitetest.Script, opts ...respite.Option) sdk {
 func (s sdk) calls(result error, methods ...string) work {
 	return func(ctx context.Context) error {
 		for _, method := range methods {
-			req, err := http.NewRequestWithContext(ctx, method, "http://crm.test/contacts", strings.NewReader("{}"))
-			if err != nil {
+			if err := s.send(ctx, method, "/contacts", "{}"); err != nil {
 				return err
-			}
-			if resp, err := s.client.Do(req); err == nil {
-				resp.Body.Close()
 			}
 		}
 		return result
 	}
+}
+
+// send fails only if the request is malformed.
+func (s sdk) send(ctx context.Context, method, path, body string) error {
+	req, err := http.NewRequestWithContext(ctx, method, "http://crm.test"+path, strings.NewReader(body))
+	if err != nil {
+		return err
+	}
+	if resp, err := s.client.Do(req); err == nil {
+		resp.Body.Close()
+	}
+	return nil
 }
 
 func planned(t *testing.T, p respiteriver.Plan, base *river.InsertOpts) *river.InsertOpts {

@@ -1,14 +1,13 @@
 package respiteriver
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
-	"github.com/riverqueue/river"
 	"github.com/tidwall/gjson"
 )
 
@@ -16,7 +15,7 @@ const (
 	metadataKey = "respite"
 	// formatVersion must rise with any new field: a release refuses what it does
 	// not know, rather than run a job without a rule that it was given.
-	formatVersion = 1
+	formatVersion = 2
 
 	maxSteps = 100
 	maxStep  = 365 * 24 * time.Hour
@@ -29,11 +28,26 @@ type record struct {
 	RetryUntil   time.Time `json:"retry_until,omitzero"`
 	SafeToRerun  bool      `json:"safe_to_rerun,omitempty"`
 	WaitingSince time.Time `json:"waiting_since,omitzero"`
+
+	// Version 2 added these.
+	Parked     hazard  `json:"parked,omitempty"`
+	Writes     []write `json:"writes,omitempty"`
+	Generation int     `json:"generation,omitempty"`
+}
+
+// versioned gives r the lowest version that has its fields, so that the workers
+// of an earlier release can run every job that they understand.
+func (r record) versioned() record {
+	r.Version = 1
+	if r.Parked != "" || len(r.Writes) > 0 || r.Generation != 0 {
+		r.Version = 2
+	}
+	return r
 }
 
 // readRecord gives an empty record for a job that has none.
 func readRecord(metadata []byte) (record, error) {
-	rec := record{Version: formatVersion}
+	var rec record
 	stored := gjson.GetBytes(metadata, metadataKey)
 	if stored.Type == gjson.Null {
 		return rec, nil
@@ -48,8 +62,8 @@ func (r *record) decode(stored gjson.Result) error {
 	switch v := stored.Get("v"); {
 	case v.Type != gjson.Number:
 		return errors.New(`want an object with a format version, "v"; repair or remove it`)
-	case v.Num != formatVersion:
-		return fmt.Errorf("format version %v is unknown to this release, which reads version %d; upgrade respiteriver", v.Num, formatVersion)
+	case v.Num < 1 || v.Num > formatVersion:
+		return fmt.Errorf("format version %v is unknown to this release, which reads up to version %d; upgrade respiteriver", v.Num, formatVersion)
 	}
 	decoder := json.NewDecoder(strings.NewReader(stored.Raw))
 	decoder.DisallowUnknownFields()
@@ -72,13 +86,12 @@ func (r record) check() error {
 			return fmt.Errorf("step %d of the ladder, %d ms, is not between zero and a year", i+1, ms)
 		}
 	}
+	for i, w := range r.Writes {
+		if w.Key == "" || !slices.Contains(outcomes, w.Outcome) {
+			return fmt.Errorf("write %d needs a key and a known outcome", i+1)
+		}
+	}
 	return nil
-}
-
-// save has River store the record when the run ends, beside the job's other metadata.
-func (r record) save(ctx context.Context, waitingSince time.Time) error {
-	r.WaitingSince = waitingSince.UTC()
-	return river.MetadataSet(ctx, metadataKey, r)
 }
 
 // step is the ladder's wait after the given attempt. The last step repeats.

@@ -29,8 +29,8 @@ func main() {
 		_, err := transport.RoundTrip(req)
 		return err
 	})
-	if _, ok := errors.AsType[*river.JobCancelError](err); !ok {
-		log.Fatal("a write of unknown outcome was not cancelled: ", err)
+	if snooze, ok := errors.AsType[*river.JobSnoozeError](err); !ok || snooze.Duration < 365*24*time.Hour {
+		log.Fatal("a write of unknown outcome was not parked: ", err)
 	}
-	fmt.Println("respiteriver: cancelled")
+	fmt.Println("respiteriver: parked")
 }

@@ -41,8 +41,12 @@ func (w *syncWorker) Work(ctx context.Context, job *river.Job[syncArgs]) error {
 		return err
 	}
 	defer resp.Body.Close()
-	if resp.StatusCode != http.StatusOK {
-		return fmt.Errorf("contact %d: %s", job.Args.ID, resp.Status)
+	if resp.StatusCode == http.StatusOK {
+		return nil
 	}
-	return nil
+	err = fmt.Errorf("contact %d: %s", job.Args.ID, resp.Status)
+	if resp.StatusCode == http.StatusUnprocessableEntity {
+		return river.JobCancel(err) // no retry will mend the address
+	}
+	return err
 }

@@ -28,8 +28,9 @@ func readRequest(req *http.Request) (body []byte, ok bool) {
 	if err != nil {
 		return nil, false
 	}
-	body, err = io.ReadAll(io.LimitReader(inflated, maxRequestBody+1))
-	return body, err == nil && len(body) <= maxRequestBody
+	buffer := bytes.NewBuffer(make([]byte, 0, max(req.ContentLength, 0)+bytes.MinRead))
+	_, err = buffer.ReadFrom(io.LimitReader(inflated, maxRequestBody+1))
+	return buffer.Bytes(), err == nil && buffer.Len() <= maxRequestBody
 }
 
 // bodyThat accepts a request whose body can be read, and passes check.

@@ -60,7 +60,7 @@ func (c crew) settle() []*rivertype.JobRow {
 
 func TestBare503s(t *testing.T) {
 	t.Parallel()
-	jobs, workers, outage := 24, 4, 2*time.Second
+	jobs, workers, outage := 40, 4, 2*time.Second
 	if *full {
 		jobs, workers, outage = 500, 100, time.Minute
 	}

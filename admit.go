@@ -1,31 +1,61 @@
 package respite
 
 import (
-	"cmp"
-	"time"
+	"context"
+	"net/http"
 
-	"github.com/respite/respite/internal/line"
+	"github.com/respite/respite/internal/admission"
+	"github.com/respite/respite/internal/httperr"
+	"github.com/respite/respite/internal/mono"
+	"github.com/respite/respite/internal/quota"
+	"github.com/respite/respite/internal/ratehdr"
+	"github.com/respite/respite/internal/scope"
 )
 
-const (
-	// briefWait is the longest that a NoWait call stays for its turn.
-	briefWait = 100 * time.Millisecond
-	// fleetRoundTrip is how long asking for a token may take before it counts as a wait.
-	fleetRoundTrip = 5 * time.Millisecond
-)
+// engineConfig gives the engine the settings that are its concern.
+func (c *config) engineConfig() admission.Config {
+	engine := admission.Config{
+		Off:           admission.Mechanism(c.off),
+		Probing:       scope.Probing{MaxGap: c.breaker.MaxProbeGap, RideOut: c.rideOut},
+		ReadyToTrip:   c.breaker.ReadyToTrip,
+		CountInterval: c.breaker.Interval,
+		Limit:         admission.Limit{Gap: mono.Seconds(1 / float64(c.rate)), Burst: c.burst, Concurrent: c.maxConcurrent},
+	}
+	engine.Limit.ByAccount = c.account != nil && engine.Limit.Declared()
+	if c.fleet != nil {
+		engine.Announce = c.announce
+	}
+	if c.shareRate {
+		engine.Take = c.takeToken
+	}
+	return engine
+}
 
-// An admission is one request's way through its gates.
-type admission struct {
-	target target
-	plea   plea
+// introduce fills in what the engine must know of the call.
+func (c *call) introduce() {
+	a := &c.admission
+	a.Origin, a.Size = originOf(c.req.URL), int(c.req.ContentLength)
+	a.Start, a.Deadline, a.Cutoff = mono.Now(), mono.Never, mono.Never
+	a.Timeout, a.MaxWait, a.RideOut = c.config.attemptTimeout, c.config.maxWait, c.config.rideOut
+	a.Patient = c.config.patient()
+	if deadline, ok := c.req.Context().Deadline(); ok {
+		a.Deadline = mono.Of(deadline)
+	}
+	if c.config.maxElapsed > 0 {
+		a.Cutoff = a.Start.Add(c.config.maxElapsed)
+	}
+	if a.Patient {
+		a.Cutoff = min(a.Cutoff, a.Start.Add(c.config.patience))
+	}
+	if c.release != nil {
+		a.NoWait, a.Patient, a.RideOut = true, false, 0
+	}
+}
 
-	giveUp   time.Time // zero for never
-	patient  bool
-	released bool // under NoWait
-	hasToken bool // from the fleet's rate limit
-
-	waiter *line.Waiter // nil until it has to wait
-	gates  [line.Depth]gate
+var gateReasons = [...]Reason{
+	admission.CircuitOpen: ReasonCircuitOpen, admission.RecoveryRamp: ReasonRamp, admission.Held: ReasonHold,
+	admission.QuotaSpent: ReasonQuota, admission.Learned: ReasonLearnedRate, admission.Overload: ReasonOverload,
+	admission.RateLimit: ReasonRateLimit, admission.Concurrency: ReasonConcurrency,
 }
 
 // admit waits until the call may make an attempt, or says why it may not.
@@ -33,57 +63,67 @@ func (c *call) admit() *stop {
 	if end := interrupted(c.req); end != nil {
 		return end
 	}
-	if !c.config.limited() && !c.transport.shared.mayKnow(c.req, &c.target) {
-		return nil
+	d := c.transport.engine.Acquire(c.req.Context(), &c.admission, &c.permit, c.target, c.sleep)
+	if d.WaitedFor != 0 {
+		c.emit(Event{Kind: EventWait, Attempt: c.attempts, Reason: gateReasons[d.WaitedFor], Duration: d.Waited})
 	}
-	a := c.newAdmission()
-	waited, end := c.queue(&a)
-	if waited.Reason != "" {
-		c.waited += waited.Duration
-		c.emit(waited)
+	switch {
+	case d.Refused != 0:
+		c.emit(Event{Kind: EventRefused, Attempt: c.attempts, Reason: gateReasons[d.Refused], Duration: d.RetryIn})
+		return &stop{reason: gateReasons[d.Refused], wait: d.RetryIn}
+	case !c.permit.Held():
+		return interrupted(c.req)
 	}
-	if end != nil && end.cause == nil {
-		c.emit(Event{Kind: EventRefused, Attempt: c.attempts, Reason: end.reason, Duration: end.wait})
-	}
-	return end
+	return nil
 }
 
-// queue is the one place where a request waits on others.
-func (c *call) queue(a *admission) (waited Event, end *stop) {
-	s := &c.transport.shared
-	defer s.leave(a)
-	for {
-		r := s.rule(a, &c.ticket)
-		if r.reason == "" || r.refusal != nil {
-			return waited, r.refusal
-		}
-		if r.needToken {
-			s.takeToken(c.req.Context(), a)
-			end = interrupted(c.req)
-		} else {
-			end = sleep(c.req, r.lookAgain, a.waiter.Woken)
-		}
-		if took := time.Since(a.plea.since); !r.needToken || took > fleetRoundTrip {
-			waited = Event{Kind: EventWait, Attempt: c.attempts, Reason: cmp.Or(waited.Reason, r.reason), Duration: took}
-		}
-		if end != nil {
-			return waited, end
+// record shares the last attempt's verdict with other requests, and uses up its permit.
+func (c *call) record() {
+	a := &c.last
+	if a.Response != nil {
+		if slot, ok := c.permit.TakeSlot(); ok {
+			freeAfterBody(c.req.Context(), a.Response, slot)
 		}
 	}
+	result := admission.Result{Kind: a.kind(), Hint: a.verdict.Wait, Retryable: a.verdict.Retry != RetryNever}
+	var readings [admission.MaxQuotas]quota.Reading
+	for _, q := range a.quotas.All() {
+		if q.Remaining < ratehdr.Plenty || q.Weighted || c.permit.Counted {
+			result.Quotas = readings[:len(result.Quotas)+1]
+			readings[len(result.Quotas)-1] = quota.Reading(q)
+		}
+	}
+	a.effect = c.transport.engine.Record(&c.admission, &c.permit, result, c.target)
 }
 
-func (c *call) newAdmission() admission {
-	c.target.identify(c.config, c.req)
-	now := time.Now()
-	a := admission{target: c.target, plea: plea{since: now, waited: c.waited, maxWait: c.config.maxWait, rideOut: c.config.rideOut}, patient: c.config.patient()}
-	var reason Reason
-	if a.giveUp, reason = c.bound(); !a.giveUp.IsZero() && reason == ReasonDeadline {
-		// A request sent at its last moment would only time out, perhaps half done.
-		a.giveUp = a.giveUp.Add(-min(a.giveUp.Sub(now)/20, time.Second))
+// kind refines the verdict's Health for the engine.
+func (a *attempt) kind() admission.Kind {
+	switch health, status := a.verdict.Health, a.status(); {
+	case health == Alive:
+		return admission.Answered
+	case health == Throttling:
+		return admission.Throttled
+	case health != Failing:
+		return admission.Untested
+	case status == http.StatusServiceUnavailable, status == statusOverloaded, a.fault.Kind == httperr.Refused:
+		return admission.Unavailable
+	case status == http.StatusInternalServerError:
+		return admission.Broken
+	case a.fault.Kind == httperr.Connect:
+		return admission.Unreachable
+	case a.fault.Kind == httperr.Deadline, a.Err == errAttemptTimeout: //nolint:errorlint // only our own, which is never wrapped
+		return admission.Silent
 	}
-	if c.release != nil {
-		a.released, a.patient, a.plea.rideOut = true, false, 0
-		a.giveUp = sooner(a.giveUp, now.Add(briefWait))
-	}
-	return a
+	return admission.Failed
+}
+
+// freeAfterBody frees a slot when resp's body ends. Some SDKs drop a body
+// unclosed, so like its connection, the slot also goes when ctx ends.
+func freeAfterBody(ctx context.Context, resp *http.Response, slot admission.Slot) {
+	stopWatching := context.AfterFunc(ctx, slot.Free)
+	afterBody(resp, func() {
+		if stopWatching() {
+			slot.Free()
+		}
+	})
 }

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/respite/respite/internal/admission"
 	"github.com/respite/respite/internal/httperr"
 	"github.com/respite/respite/internal/ratehdr"
 )
@@ -22,12 +23,8 @@ type attempt struct {
 	fault   httperr.Fault // what Err means
 	quotas  ratehdr.Quotas
 	verdict Verdict
-	nested  bool // a Transport further down has dealt with it
-
-	// What recording it showed.
-	overBudget *upstream
-	blockedFor time.Duration // by a hold or an open circuit
-	change     EventKind     // to the circuit
+	nested  bool             // a Transport further down has dealt with it
+	effect  admission.Effect // of recording it
 }
 
 // A history is what a call's earlier attempts mean for its next one.

@@ -27,6 +27,9 @@ type Backoff struct {
 var defaultBackoff = Ladder(50*time.Millisecond, 150*time.Millisecond, 500*time.Millisecond,
 	1500*time.Millisecond, 4*time.Second, 10*time.Second)
 
+// defaultSchedule is how long defaultBackoff lasts, before jitter.
+const defaultSchedule = 16200 * time.Millisecond
+
 // Exponential waits base, then twice as long each time, up to limit.
 func Exponential(base, limit time.Duration) Backoff {
 	if base <= 0 || limit < base {

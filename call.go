@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/respite/respite/internal/admission"
 	"github.com/respite/respite/internal/httperr"
 )
 
@@ -18,19 +19,16 @@ type call struct {
 	original  *http.Request
 	req       *http.Request // with the idempotency key, if one was added
 	body      requestBody
-	target    target
-	start     time.Time // set only if an option needs it
+	admission admission.Call
 
-	attempts   int           // made
-	skipped    int           // because the circuit was open
-	ramped     int           // attempts that a recovery ramp let through
-	waited     time.Duration // in queues
-	ticket     ticket        // of the attempt under way
+	attempts   int              // made
+	ramped     int              // that a recovery ramp let through
+	skipped    int              // because the circuit was open
+	permit     admission.Permit // of the attempt under way
 	last       attempt
 	history    history
 	lastStatus int
-	journalKey string    // the key that the job's Journal vouches for
-	spareSeat  *upstream // whose one retry beyond the budget this call holds
+	journalKey string // the key that the job's Journal vouches for
 }
 
 // A stop is why a call goes no further.
@@ -45,7 +43,7 @@ var settled = &stop{}
 
 func (c *call) prepare() error {
 	var err error
-	if s := scopeOf(c.req.Context()); s != nil {
+	if s := noteOf(c.req.Context()); s != nil {
 		c.release = s.release
 		c.config, err = c.config.overridden(s.options)
 	}
@@ -60,9 +58,7 @@ func (c *call) prepare() error {
 		}
 		return &Error{Reason: reasonBadRequest, Err: err}
 	}
-	if c.config.maxElapsed > 0 || c.config.patient() {
-		c.start = time.Now()
-	}
+	c.introduce()
 	if c.release == nil && c.config.allows(2) {
 		c.body.record(c.req, c.config.bodyLimit, c.transport.base)
 	}
@@ -72,35 +68,34 @@ func (c *call) prepare() error {
 // try makes one attempt, which becomes the call's last.
 func (c *call) try() {
 	a := &c.last
-	if c.ticket.ramped {
+	if c.permit.Ramped {
 		c.ramped++
 	}
-	if c.ticket.probing != nil {
-		c.transport.shared.announce(Notice{Kind: NoticeProbe, Origin: c.ticket.probing.origin})
+	if c.permit.Probe {
 		c.emit(Event{Kind: EventProbe, Attempt: c.attempts, Reason: ReasonCircuitOpen})
 	}
 	hedged := c.config.hedging != nil && c.mayHedge()
 	if err := c.begin(a); err != nil {
 		a.Err, a.verdict = err, faultVerdicts[httperr.Body]
+		c.permit.Release()
 		return
 	}
 	if hedged {
 		c.race()
 		return
 	}
-	began := c.config.watch()
 	a.send(c.req.Context(), c.transport.base, c.config.attemptTimeout)
-	c.weigh(began)
+	c.weigh()
 }
 
 // weigh judges the last attempt, and shares what it shows.
-func (c *call) weigh(began time.Time) {
-	c.judge(&c.last, c.ticket.laned)
-	c.noteAnswer()
+func (c *call) weigh() {
+	sent := c.permit.Sent
+	c.judge(&c.last, c.permit.Counted)
 	c.record()
 	c.lastStatus = cmp.Or(c.last.status(), c.lastStatus)
 	if c.config.observers != nil {
-		c.report(&c.last, began)
+		c.report(&c.last, sent)
 	}
 }
 
@@ -127,9 +122,6 @@ func (c *call) finish(end *stop) (*http.Response, error) {
 // close runs on every path out of RoundTrip, a panic included.
 func (c *call) close() {
 	c.last.dropResponse()
-	c.transport.shared.abandon(&c.ticket)
+	c.permit.Release()
 	c.body.close(c.original)
-	if c.spareSeat != nil {
-		c.spareSeat.seatTaken.Store(false)
-	}
 }

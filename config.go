@@ -24,7 +24,7 @@ type settings struct {
 	patience       time.Duration
 	rideOut        time.Duration
 	backoff        Backoff
-	ownBackoff     bool
+	callAttempts   bool // maxAttempts was set for this call, so it binds patience too
 	bodyLimit      int
 	addKey         bool
 	policies       []Policy
@@ -50,7 +50,7 @@ type config struct {
 }
 
 var defaults = config{
-	settings: settings{maxWait: time.Minute, rideOut: 5 * time.Second, backoff: defaultBackoff, bodyLimit: 4 << 20},
+	settings: settings{maxWait: time.Minute, rideOut: defaultSchedule, backoff: defaultBackoff, bodyLimit: 4 << 20},
 	breaker:  BreakerSettings{MaxProbeGap: 4 * time.Second},
 	rate:     rate.Inf,
 }
@@ -122,11 +122,18 @@ func need(ok bool, wanted string, got any) error {
 func (s *settings) patient() bool { return s.patience > 0 }
 
 // allows reports whether attempt n may be made.
-func (s *settings) allows(n int) bool {
-	wholeLadder := max(defaultBackoff.steps, s.backoff.steps) + 1
-	return s.patient() || n <= cmp.Or(s.maxAttempts, wholeLadder)
+func (s *settings) allows(n int) bool { return s.patient() && !s.callAttempts || n <= s.attempts() }
+
+// attempts is the bound on attempts, or else enough for every step of a ladder.
+func (s *settings) attempts() int {
+	return cmp.Or(s.maxAttempts, max(defaultBackoff.steps, s.backoff.steps)+1)
 }
 
-func (c *config) uses(m Mechanism) bool { return c.off&m == 0 }
-
-func (c *config) limited() bool { return c.rate != rate.Inf || c.maxConcurrent > 0 }
+// longSchedule reports whether the delays between the attempts outlast the default's.
+func (s *settings) longSchedule() bool {
+	left := defaultSchedule
+	for attempt := 1; left >= 0 && attempt < s.attempts(); attempt++ {
+		left -= max(s.backoff.curve(attempt), time.Millisecond) // so that the loop is short
+	}
+	return left < 0
+}

@@ -7,33 +7,33 @@ import (
 	"slices"
 )
 
-type scopeKey struct{}
+type noteKey struct{}
 
-// A scope is all that a context tells a transport, under one key for one look-up.
-type scope struct {
+// A note is all that a context tells a transport, under one key for one look-up.
+type note struct {
 	options []Option
 	release *Release
 }
 
-func scopeOf(ctx context.Context) *scope {
-	s, _ := ctx.Value(scopeKey{}).(*scope)
+func noteOf(ctx context.Context) *note {
+	s, _ := ctx.Value(noteKey{}).(*note)
 	return s
 }
 
-func withScope(ctx context.Context, change func(*scope)) context.Context {
-	var s scope
-	if outer := scopeOf(ctx); outer != nil {
+func withNote(ctx context.Context, change func(*note)) context.Context {
+	var s note
+	if outer := noteOf(ctx); outer != nil {
 		s = *outer
 	}
 	change(&s)
-	return context.WithValue(ctx, scopeKey{}, &s)
+	return context.WithValue(ctx, noteKey{}, &s)
 }
 
 // Override applies options to the calls made with the returned context. It takes
 // those for bounds, delays, bodies and policy. Any other, or a bad one, fails
 // the call with an error that names it.
 func Override(ctx context.Context, opts ...Option) context.Context {
-	return withScope(ctx, func(s *scope) { s.options = slices.Concat(s.options, opts) })
+	return withNote(ctx, func(s *note) { s.options = slices.Concat(s.options, opts) })
 }
 
 // Idempotent declares every request made with the returned context harmless to send twice.

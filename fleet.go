@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/respite/respite/internal/admission"
 )
 
 // A Fleet carries what one transport learns to those in other processes.
@@ -30,7 +32,7 @@ type Fleet interface {
 type Notice struct {
 	Kind   NoticeKind
 	Origin string        // scheme and host
-	Route  uint64        // hash of the account and route that were refused
+	Route  uint64        // hash of the calls that it covers; 0 for the whole origin
 	Wait   time.Duration // the server's hint
 	Age    time.Duration // of the outage
 }
@@ -49,81 +51,31 @@ const (
 	NoticeClosed NoticeKind = "closed"
 )
 
-func (s *shared) announce(notices ...Notice) {
-	for _, n := range notices {
-		if n.Kind != "" && s.config.fleet != nil {
-			s.config.fleet.Announce(n)
-		}
+func (c *config) announce(n admission.Notice) {
+	c.fleet.Announce(Notice{NoticeKind(n.Kind), n.Origin.String(), n.Scope, n.Wait, n.Age})
+}
+
+func (t *Transport) hear(n Notice) {
+	scheme, host, _ := strings.Cut(n.Origin, "://")
+	origin := admission.Origin{Scheme: scheme, Host: host}
+	change := t.engine.Apply(admission.Notice{Kind: admission.NoticeKind(n.Kind), Origin: origin, Scope: n.Route, Wait: n.Wait, Age: n.Age})
+	if change != 0 {
+		t.config.notify(context.Background(), Event{Kind: circuitEvents[change], Origin: n.Origin, Reason: "told by the fleet"})
 	}
 }
 
-func (s *shared) hear(n Notice) {
-	if change := s.apply(n); change != "" {
-		s.config.notify(context.Background(), Event{Kind: change, Origin: n.Origin, Reason: "told by the fleet"})
-	}
+func (c *config) fleetFailed(err error) {
+	c.notify(context.Background(), Event{Kind: EventFleetError, Reason: "using local state", Err: err})
 }
 
-// apply acts on a notice as if this process had seen the same.
-func (s *shared) apply(n Notice) (change EventKind) {
-	now := s.lock()
-	defer s.mu.Unlock()
-	var o origin
-	o.scheme, o.host, _ = strings.Cut(n.Origin, "://")
-	t := &target{origin: o, originHash: o.hash()}
-
-	if n.Kind == NoticeHold && s.config.uses(Holds) {
-		l := s.laneOf(t, n.Route, now)
-		if wait := min(n.Wait, maxHold); wait <= 0 || now.Add(wait).After(l.heldUntil) {
-			l.hold(now, max(wait, 0), s.tick())
-			l.paceAfterHold(now)
-			l.line.WakeFirst()
-			s.records.Review(l.key)
-		}
+// takeToken asks the fleet for an attempt's share of the rate limit.
+func (c *config) takeToken(ctx context.Context, origin admission.Origin, account uint64) time.Duration {
+	wait, err := c.fleet.Take(ctx, fmt.Sprintf("%s %016x", origin, account), c.rate, c.burst)
+	if err == nil {
+		return wait
 	}
-	if n.Kind == NoticeHold || !s.config.uses(Circuit) {
-		return ""
+	if ctx.Err() == nil {
+		c.fleetFailed(err)
 	}
-
-	u := s.upstreamOf(t, now)
-	defer s.records.Review(u.key)
-	defer u.wake()
-	c, since := &u.circuit, now.Add(-max(n.Age, 0))
-	switch {
-	case n.Kind == NoticeClosed && c.open():
-		u.close(now, s.tick())
-		return EventCircuitClosed
-	case n.Kind == NoticeProbe && c.open():
-		c.startProbe(now, 0, c.probeRoute)
-	case n.Kind == NoticeOpen && !since.Before(c.closedAt): // else it is an outage that has ended
-		if !c.open() {
-			c.trip(since, s.tick())
-			change = EventCircuitOpen
-		}
-		// Each process draws its own time for the next probe, and the first to
-		// reach it tells the rest. So they take turns, with no lock to lose.
-		c.suspects.add(n.Route)
-		c.endProbe(0)
-		c.probeRoute = n.Route
-		c.planProbe(now, n.Wait)
-	}
-	return change
-}
-
-func (s *shared) fleetFailed(err error) {
-	s.config.notify(context.Background(), Event{Kind: EventFleetError, Reason: "using local state", Err: err})
-}
-
-// takeToken asks the fleet for the request's share of the rate limit.
-func (s *shared) takeToken(ctx context.Context, a *admission) {
-	l := a.gates[atLimit].(*limit)
-	a.plea.askedFleet = time.Now()
-	wait, err := s.config.fleet.Take(ctx, fmt.Sprintf("%s %016x", l.origin, l.key.id), s.config.rate, s.config.burst)
-	if err != nil && ctx.Err() == nil {
-		s.fleetFailed(err)
-	}
-	if a.hasToken = err != nil || wait <= 0; !a.hasToken {
-		now := s.lock()
-		defer s.mu.Unlock()
-		l.nextToken = later(l.nextToken, now.Add(wait))
-	}
+	return 0
 }

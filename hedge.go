@@ -4,6 +4,9 @@ import (
 	"context"
 	"slices"
 	"time"
+
+	"github.com/respite/respite/internal/admission"
+	"github.com/respite/respite/internal/limiter"
 )
 
 // Hedging says when a request is slow enough to be sent twice, for [WithHedging].
@@ -18,90 +21,37 @@ type Hedging struct {
 	Quantile float64
 }
 
-const (
-	latencySamples = 256 // kept for each route
-	latencyRefresh = 32  // samples between sorts, and before the first hedge
-
-	callsPerHedge = 10
-	hedgeBurst    = 10
-
-	// calm is how long after a failure or a 429 hedges stay off.
-	calm = 2 * time.Second
-)
-
-// A latency is one route's recent response times, and its allowance of hedges.
-type latency struct {
-	samples  []float32 // seconds
-	seen     int
-	quantile time.Duration
-	debt     int // calls to go until the allowance is full
-	until    time.Time
-}
-
-func (l *latency) Until() time.Time { return l.until }
-
-func (l *latency) add(took time.Duration, quantile float64) {
-	if l.debt = max(l.debt-1, 0); quantile == 0 {
-		return
-	}
-	if len(l.samples) < latencySamples {
-		l.samples = append(l.samples, 0)
-	}
-	l.samples[l.seen%latencySamples] = float32(took.Seconds())
-	if l.seen++; l.seen%latencyRefresh == 0 {
-		sorted := slices.Sorted(slices.Values(l.samples))
-		l.quantile = saturate(float64(sorted[int(quantile*float64(len(sorted)))]) * float64(time.Second))
-	}
-}
-
-// withLatency runs use on the record of t's route, with mu held.
-func (s *shared) withLatency(t *target, use func(now time.Time, l *latency)) {
-	now := s.lock()
-	defer s.mu.Unlock()
-	anyAccount := target{originHash: t.originHash, verb: t.verb, path: t.path}
-	k := key{t.originHash, s.routeOf(&anyAccount, now), kindLatency}
-	l := find[*latency](s, k)
-	if l == nil {
-		l = &latency{until: now}
-		s.add(k, l)
-	}
-	l.until = now
-	use(now, l)
-}
-
 // A runner is one of the two attempts in a race.
 type runner struct {
 	attempt
-	ticket   ticket
-	began    time.Time
+	permit   admission.Permit
 	cancel   context.CancelFunc
 	panicked any
 }
 
 func (c *call) mayHedge() bool {
-	c.target.identify(c.config, c.req)
 	return c.release == nil && (!hasBody(c.req) || c.req.GetBody != nil) && c.req.Header.Get("Upgrade") == "" && c.idempotent()
 }
 
 // race sends the call's attempt, and a hedge if it is slow. The first final
 // answer becomes the call's; failing that, the last.
 func (c *call) race() {
-	s, began := &c.transport.shared, time.Now()
+	engine, began := c.transport.engine, time.Now()
 	timer := time.NewTimer(c.hedgeDelay())
 	defer timer.Stop()
 
 	ended := make(chan *runner, 2)
 	running := []*runner{c.launch(c.last, ended)}
-	defer func() { callOff(s, running, ended) }()
+	defer func() { callOff(running, ended) }()
 	for {
 		select {
 		case <-timer.C:
-			if !c.admitHedge() {
+			if !c.config.allows(c.attempts+c.skipped+1) || interrupted(c.req) != nil || !engine.AcquireHedge(c.req.Context(), &c.admission, &c.permit) {
 				continue
 			}
 			var hedge attempt
 			if err := c.begin(&hedge); err != nil {
-				s.abandon(&c.ticket)
+				c.permit.Release()
 				continue
 			}
 			c.history.mayHaveRun = true
@@ -110,13 +60,15 @@ func (c *call) race() {
 		case r := <-ended:
 			running = slices.DeleteFunc(running, func(other *runner) bool { return other == r })
 			hint := c.last.verdict.Wait
-			if c.last, c.ticket = r.attempt, r.ticket; r.panicked != nil {
+			c.last, c.permit = r.attempt, r.permit
+			if r.panicked != nil {
 				panic(r.panicked)
 			}
-			c.weigh(r.began)
+			c.weigh()
 			v := &c.last.verdict
-			if v.Wait = max(v.Wait, hint); v.Health == Alive {
-				s.withLatency(&c.target, func(now time.Time, l *latency) { l.add(now.Sub(began), c.config.hedging.Quantile) })
+			v.Wait = max(v.Wait, hint)
+			if v.Health == Alive {
+				engine.Hedges(&c.admission, c.target, func(h *limiter.Hedges) { h.Record(time.Since(began), c.config.hedging.Quantile) })
 			}
 			if len(running) == 0 || c.last.Err == nil && v.Retry == RetryNever {
 				return
@@ -128,47 +80,21 @@ func (c *call) race() {
 
 // hedgeDelay is endless while too little is known.
 func (c *call) hedgeDelay() (delay time.Duration) {
-	h := c.config.hedging
-	c.transport.shared.withLatency(&c.target, func(_ time.Time, l *latency) {
-		if delay = max(h.After, l.quantile); h.Quantile > 0 && l.seen < latencyRefresh {
+	c.transport.engine.Hedges(&c.admission, c.target, func(h *limiter.Hedges) {
+		quantile, known := h.Quantile()
+		delay = max(c.config.hedging.After, quantile)
+		if c.config.hedging.Quantile > 0 && !known {
 			delay = longest
 		}
 	})
 	return delay
 }
 
-// admitHedge gets a ticket, if the upstream is well and one is to be had at once.
-func (c *call) admitHedge() (ok bool) {
-	if !c.config.allows(c.attempts+c.skipped+1) || interrupted(c.req) != nil {
-		return false
-	}
-	s, a := &c.transport.shared, c.newAdmission()
-	if !a.giveUp.IsZero() && !a.giveUp.After(a.plea.since) {
-		return false
-	}
-	s.withLatency(&c.target, func(now time.Time, l *latency) {
-		s.findGates(now, &a)
-		u, _ := a.gates[atUpstream].(*upstream)
-		route, _ := a.gates[atLane].(*lane)
-		failing := u != nil && (u.circuit.open() || u.budget.Spent() || now.Sub(u.until) < calm)
-		throttling := route != nil && (route.pacer.rate.On() || now.Sub(route.refusedAt) < calm)
-		if ok = !failing && !throttling && l.debt < callsPerHedge*hedgeBurst; ok {
-			l.debt += callsPerHedge
-		}
-	})
-	if !ok {
-		return false
-	}
-	a.giveUp, a.patient = a.plea.since, false
-	_, end := c.queue(&a)
-	return end == nil
-}
-
-// launch starts an attempt that takes over the call's ticket.
+// launch starts an attempt that takes over the call's permit.
 func (c *call) launch(a attempt, ended chan<- *runner) *runner {
 	ctx, cancel := context.WithCancel(c.req.Context())
-	r := &runner{attempt: a, ticket: c.ticket, began: time.Now(), cancel: cancel}
-	c.ticket = ticket{}
+	r := &runner{attempt: a, permit: c.permit, cancel: cancel}
+	c.permit = admission.Permit{}
 	base, timeout := c.transport.base, c.config.attemptTimeout
 	go func() {
 		defer func() {
@@ -185,13 +111,13 @@ func (c *call) launch(a attempt, ended chan<- *runner) *runner {
 }
 
 // callOff cancels the attempts that lost, and clears up when they return.
-func callOff(s *shared, losers []*runner, ended <-chan *runner) {
+func callOff(losers []*runner, ended <-chan *runner) {
 	for _, loser := range losers {
 		loser.cancel()
 		go func() {
 			r := <-ended
 			r.dropResponse()
-			s.abandon(&r.ticket)
+			r.permit.Release()
 		}()
 	}
 }

@@ -14,7 +14,7 @@ import (
 // job, whatever an SDK made of the errors.
 func NoWait(ctx context.Context, attempt int) (context.Context, *Release) {
 	r := &Release{attempt: min(max(attempt, 1), 1<<30)}
-	return withScope(ctx, func(s *scope) { s.release = r }), r
+	return withNote(ctx, func(s *note) { s.release = r }), r
 }
 
 // A Release gathers the results of a job's calls. It is safe for concurrent use.

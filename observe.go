@@ -6,6 +6,9 @@ import (
 	"log/slog"
 	"net/http"
 	"time"
+
+	"github.com/respite/respite/internal/admission"
+	"github.com/respite/respite/internal/mono"
 )
 
 // An Event is something that a transport did. It holds no credential, userinfo,
@@ -54,14 +57,6 @@ func (c *config) notify(ctx context.Context, e Event) {
 	}
 }
 
-// watch starts timing an attempt, if anyone will ask how long it took.
-func (c *config) watch() time.Time {
-	if c.observers == nil {
-		return time.Time{}
-	}
-	return time.Now()
-}
-
 func (c *call) emit(e Event) {
 	if c.config.observers == nil {
 		return
@@ -71,15 +66,17 @@ func (c *call) emit(e Event) {
 	c.config.notify(c.req.Context(), e)
 }
 
-// report tells of an attempt, and of what it did to the circuit.
-func (c *call) report(a *attempt, began time.Time) {
-	e := Event{Kind: EventAttempt, Attempt: a.number, Status: a.status(), Err: a.Err, Reason: a.verdict.Reason, Duration: time.Since(began)}
+var circuitEvents = [...]EventKind{admission.Opened: EventCircuitOpen, admission.Closed: EventCircuitClosed}
+
+// report tells of an attempt, and of what it did to a circuit.
+func (c *call) report(a *attempt, sent mono.Time) {
+	e := Event{Kind: EventAttempt, Attempt: a.number, Status: a.status(), Err: a.Err, Reason: a.verdict.Reason, Duration: mono.Now().Sub(sent)}
 	c.emit(e)
-	if a.change != "" {
-		e.Kind, e.Duration = a.change, 0
-		if a.change == EventCircuitClosed {
-			e.Reason = "probe answered"
-		}
+	if a.effect.Change == admission.Closed {
+		e.Reason = "probe answered"
+	}
+	if a.effect.Change != 0 {
+		e.Kind, e.Duration = circuitEvents[a.effect.Change], 0
 		c.emit(e)
 	}
 }

@@ -8,13 +8,14 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sony/gobreaker/v2"
 	"golang.org/x/time/rate"
 )
 
 // WithMaxAttempts bounds the attempts of one call; the first try counts.
 // The default is 7, or enough to take every step of a longer [Ladder].
 func WithMaxAttempts(n int) Option {
-	return callOption("WithMaxAttempts", need(n >= 1, "at least 1", n), func(c *config) { c.maxAttempts = n })
+	return callOption("WithMaxAttempts", need(n >= 1, "at least 1", n), func(c *config) { c.maxAttempts, c.callAttempts = n, c.forOneCall })
 }
 
 // WithMaxElapsed starts no attempt later than d after the call began. It does
@@ -55,7 +56,7 @@ func durationOption(name string, d time.Duration, field func(*config) *time.Dura
 // WithBackoff sets the delays between attempts. The default is a [Ladder] of
 // 50 ms, 150 ms, 500 ms, 1.5 s, 4 s and 10 s.
 func WithBackoff(b Backoff) Option {
-	return callOption("WithBackoff", b.check(), func(c *config) { c.backoff, c.ownBackoff = b, true })
+	return callOption("WithBackoff", b.check(), func(c *config) { c.backoff = b })
 }
 
 // WithBodyLimit sets how many bytes of a request without GetBody are recorded
@@ -80,6 +81,21 @@ func WithIdempotent(safe func(*http.Request) bool) Option {
 // the header: any other will carry out the write twice.
 func WithIdempotencyKey() Option {
 	return callOption("WithIdempotencyKey", nil, func(c *config) { c.addKey = true })
+}
+
+// BreakerSettings adjust the circuits, for [WithBreaker]. Zero fields keep their defaults.
+type BreakerSettings struct {
+	// ReadyToTrip says after each failure whether to open. Counts start at an
+	// origin's first failure. It runs under a lock, and must not use the
+	// transport. The default wants a run of failures, eight or more, that is too
+	// long for the upstream's failure rate so far to explain.
+	ReadyToTrip func(gobreaker.Counts) bool
+	// Interval clears the counts that often. By default only closing does, or
+	// five minutes without a failure.
+	Interval time.Duration
+	// MaxProbeGap is the average time between probes in a long outage. The
+	// default is four seconds.
+	MaxProbeGap time.Duration
 }
 
 // WithBreaker adjusts when circuits open and how often they probe.

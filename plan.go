@@ -1,6 +1,10 @@
 package respite
 
-import "time"
+import (
+	"time"
+
+	"github.com/respite/respite/internal/mono"
+)
 
 // A retry is the pause before another attempt.
 type retry struct {
@@ -23,14 +27,10 @@ func (c *call) plan(refused *stop) (retry, *stop) {
 	}
 
 	made := c.attempts + c.skipped
-	bound, boundReason := c.bound()
-	room := longest
-	if !bound.IsZero() {
-		room = time.Until(bound)
-	}
+	room, boundReason := c.room()
 	step := made + c.release.earlierAttempts()
-	if !c.config.ownBackoff {
-		step -= c.ramped // the ramp spaces those out already
+	if c.config.patient() && !c.config.longSchedule() {
+		step -= c.ramped // the ramp has spaced those out, and no count of attempts runs out
 	}
 	delay := c.config.delay(step, v.Wait, room)
 
@@ -48,7 +48,7 @@ func (c *call) plan(refused *stop) (retry, *stop) {
 		reason = ReasonHintTooLong
 	case delay >= room:
 		reason = boundReason
-	case refused == nil && !c.withinBudget():
+	case refused == nil && c.last.effect.OverBudget && !c.config.patient():
 		reason = ReasonBudget
 	default:
 		return retry{delay, v.Reason}, nil
@@ -56,7 +56,7 @@ func (c *call) plan(refused *stop) (retry, *stop) {
 	if refused != nil {
 		return retry{}, refused
 	}
-	return retry{}, &stop{reason: reason, wait: max(delay, c.last.blockedFor)}
+	return retry{}, &stop{reason: reason, wait: max(delay, c.last.effect.BlockedFor)}
 }
 
 // settle stops at an outcome that is not to be retried.
@@ -70,35 +70,21 @@ func (c *call) settle() *stop {
 	return &stop{reason: c.last.verdict.Reason}
 }
 
-// keepsSchedule reports whether a call that meets an open circuit goes on with
-// its delays. It does if the user or the server chose them.
+// keepsSchedule reports whether a call that meets an open circuit goes on with its
+// delays. It does if the server chose them, or if they are meant to outlast the default's.
 func (c *call) keepsSchedule(refused *stop) bool {
-	return refused.reason == ReasonCircuitOpen && c.attempts > 0 &&
-		(c.config.ownBackoff || c.last.verdict.Wait > 0)
+	if refused.reason != ReasonCircuitOpen || c.attempts == 0 || c.config.patient() {
+		return false
+	}
+	return c.last.verdict.Wait > 0 || c.config.longSchedule()
 }
 
-// withinBudget lets one call at a time retry beyond the budget: alone, it is no storm.
-func (c *call) withinBudget() bool {
-	up := c.last.overBudget
-	if up == nil || c.config.patient() || c.spareSeat != nil {
-		return true
+// room is the time in which another attempt must start, and what sets it.
+func (c *call) room() (time.Duration, Reason) {
+	if a := &c.admission; a.Cutoff < a.Deadline {
+		return a.Cutoff.Sub(mono.Now()), ReasonElapsed
 	}
-	if up.seatTaken.CompareAndSwap(false, true) {
-		c.spareSeat = up
-	}
-	return c.spareSeat != nil
-}
-
-// bound is the time after which no attempt may start, or zero.
-func (c *call) bound() (at time.Time, reason Reason) {
-	at, _ = c.req.Context().Deadline()
-	reason = ReasonDeadline
-	for _, d := range [...]time.Duration{c.config.maxElapsed, c.config.patience} {
-		if end := c.start.Add(d); d > 0 && (at.IsZero() || end.Before(at)) {
-			at, reason = end, ReasonElapsed
-		}
-	}
-	return at, reason
+	return c.admission.Deadline.Sub(mono.Now()), ReasonDeadline
 }
 
 // delay is the backoff or the hint, whichever is longer. The hint's jitter
@@ -112,7 +98,7 @@ func (s *settings) delay(attempt int, hint, room time.Duration) time.Duration {
 
 // pause frees the last attempt's connection and waits out the delay.
 func (c *call) pause(next retry) *stop {
-	until := time.Now().Add(next.delay)
+	until := mono.Now().Add(next.delay)
 	c.emit(Event{Kind: EventRetry, Attempt: c.attempts, Status: c.last.status(), Err: c.last.Err, Reason: next.reason, Duration: next.delay})
 	if resp := c.last.Response; resp != nil && !shelve(resp) {
 		c.last.Response = nil
@@ -120,5 +106,6 @@ func (c *call) pause(next retry) *stop {
 	if !c.body.rewind(c.req) {
 		return &stop{reason: ReasonBody}
 	}
-	return sleep(c.req, until, nil)
+	c.sleep(until, nil)
+	return interrupted(c.req)
 }

@@ -46,9 +46,6 @@ type Quota struct {
 
 func (q *Quota) spent() bool { return q.Known && q.Remaining <= 0 }
 
-// low reports whether a burst of calls could spend the quota.
-func (q *Quota) low() bool { return q.Known && q.Remaining < ratehdr.Plenty }
-
 // Retry says which requests may be sent again after an [Outcome].
 type Retry int
 
@@ -80,7 +77,7 @@ const (
 func (c *call) judge(a *attempt, paced bool) {
 	v := &a.verdict
 	if a.Err != nil {
-		a.fault = a.classify(c.originAnswered())
+		a.fault = a.classify(c.permit.OriginAnswered)
 		*v = faultVerdict(a.fault)
 	} else {
 		a.judgeResponse(paced, c.history.mayHaveRun)

@@ -6,23 +6,21 @@ import (
 	"fmt"
 	"net/http"
 	"time"
+
+	"github.com/respite/respite/internal/mono"
 )
 
-// sleep waits until the given time, if any, or a signal on woken.
-func sleep(req *http.Request, until time.Time, woken <-chan struct{}) *stop {
-	var due <-chan time.Time
-	if !until.IsZero() {
-		timer := time.NewTimer(time.Until(until))
-		defer timer.Stop()
-		due = timer.C
-	}
+// sleep waits until a time or a signal on woken, and reports whether the caller is still there.
+func (c *call) sleep(until mono.Time, woken <-chan struct{}) bool {
+	timer := time.NewTimer(until.Sub(mono.Now()))
+	defer timer.Stop()
 	select {
-	case <-due:
+	case <-timer.C:
 	case <-woken:
-	case <-req.Context().Done():
-	case <-legacyCancel(req):
+	case <-c.req.Context().Done():
+	case <-legacyCancel(c.req):
 	}
-	return interrupted(req)
+	return interrupted(c.req) == nil
 }
 
 // interrupted reports the caller's cancellation or deadline.

@@ -1,7 +1,6 @@
 package respite
 
 import (
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -22,40 +21,10 @@ type OriginStatus struct {
 
 // Status lists, by name, the origins that have a declared limit or have had
 // trouble in the last few minutes. Any other is healthy.
-func (t *Transport) Status() []OriginStatus {
-	return slices.SortedFunc(maps.Values(t.shared.status()), func(a, b OriginStatus) int { return strings.Compare(a.Origin, b.Origin) })
-}
-
-func (s *shared) status() map[string]OriginStatus {
-	now := s.lock()
-	defer s.mu.Unlock()
-	all := map[string]OriginStatus{}
-	for record := range s.records.Values() {
-		g, ok := record.(gate)
-		if !ok || now.Sub(record.Until()) > forgetAfter {
-			continue
-		}
-		st := all[g.post().origin]
-		st.Origin = g.post().origin
-		st.Waiting += g.post().line.Len()
-		switch g := g.(type) {
-		case *lane:
-			if until := g.pausedUntil(); until.After(now) {
-				st.Holds, st.HeldUntil = st.Holds+1, later(st.HeldUntil, until)
-			}
-			if g.quota != nil && g.quota.lastLane == g.key.id {
-				st.Waiting += g.quota.line.Len()
-			}
-		case *upstream:
-			st.Waiting += g.strangers.Len()
-			if c := &g.circuit; c.open() {
-				st.Circuit, st.OpenSince, st.NextProbe = gobreaker.StateOpen, c.openedAt, c.nextProbe
-				if c.leaseEnd.After(now) {
-					st.Circuit = gobreaker.StateHalfOpen
-				}
-			}
-		}
-		all[st.Origin] = st
+func (t *Transport) Status() (all []OriginStatus) {
+	for _, s := range t.engine.Snapshot() {
+		all = append(all, OriginStatus{s.Origin.String(), s.Circuit, s.OpenSince.Wall(), s.NextProbe.Wall(), s.Holds, s.HeldUntil.Wall(), s.Waiting})
 	}
+	slices.SortFunc(all, func(a, b OriginStatus) int { return strings.Compare(a.Origin, b.Origin) })
 	return all
 }

@@ -4,83 +4,49 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
-	"hash/maphash"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/respite/respite/internal/admission"
+	"github.com/respite/respite/internal/scope"
 )
 
-// An origin is a scheme and host, spelled one way.
-type origin struct{ scheme, host string }
-
-func originOf(u *url.URL) origin {
-	o := origin{strings.ToLower(u.Scheme), strings.ToLower(u.Host)}
-	if o.scheme == "https" {
-		o.host = strings.TrimSuffix(o.host, ":443")
+// originOf spells a URL's scheme and host one way.
+func originOf(u *url.URL) admission.Origin {
+	o := admission.Origin{Scheme: strings.ToLower(u.Scheme), Host: strings.ToLower(u.Host)}
+	if o.Scheme == "https" {
+		o.Host = strings.TrimSuffix(o.Host, ":443")
 	} else {
-		o.host = strings.TrimSuffix(o.host, ":80")
+		o.Host = strings.TrimSuffix(o.Host, ":80")
 	}
 	return o
 }
 
-func (o origin) String() string { return o.scheme + "://" + o.host }
-
-var originSeed = maphash.MakeSeed()
-
-func (o origin) hash() uint64 { return maphash.String(originSeed, o.host) + uint64(len(o.scheme)) }
-
-// A target is where a request goes and on whose behalf. It is filled in only as
-// far as needed, because a healthy upstream needs none of it.
-type target struct {
-	origin     origin
-	originHash uint64
-
-	identified bool
-	account    uint64 // the same in every process
-	verb       string // the method, or the route that the user named
-	path       string // empty if the user named the route
-}
-
-func (t *target) locate(req *http.Request) {
-	if t.originHash == 0 {
-		t.origin = originOf(req.URL)
-		t.originHash = t.origin.hash()
+// target says what the call asks for, and on whose behalf. It runs the user's functions.
+func (c *call) target() scope.Target {
+	req := c.req
+	t := scope.Target{Method: cmp.Or(req.Method, http.MethodGet), Path: req.URL.Path, Query: req.URL.RawQuery}
+	t.Opaque = t.Method == http.MethodPost
+	if !strings.EqualFold(req.Host, req.URL.Host) {
+		t.Host = strings.ToLower(req.Host)
 	}
-}
-
-// identify runs the user's functions, so no lock may be held.
-func (t *target) identify(c *config, req *http.Request) {
-	if t.identified {
-		return
+	if c.config.route != nil {
+		t.Name = c.config.route(req)
 	}
-	t.locate(req)
+
 	secret := make([]byte, 0, 256)
-	if c.account != nil {
-		secret = append(secret, c.account(req)...)
+	if c.config.account != nil {
+		secret = append(secret, c.config.account(req)...)
 	} else {
-		for _, credential := range c.credentials(make([]string, 0, 4), req) {
+		for _, credential := range c.config.credentials(make([]string, 0, 4), req) {
 			secret = append(append(secret, credential...), 0)
 		}
 	}
 	sum := sha256.Sum256(secret)
-	t.account, t.identified = binary.BigEndian.Uint64(sum[:]), true
-
-	if c.route != nil {
-		t.verb = c.route(req)
-	}
-	if t.verb == "" {
-		t.verb, t.path = cmp.Or(req.Method, http.MethodGet), req.URL.Path
-	}
-}
-
-// mix extends a hash with text, by FNV-1a: every process must get the same result.
-func mix(hash uint64, text string) uint64 {
-	const prime = 1099511628211
-	for i := range len(text) {
-		hash = (hash ^ uint64(text[i])) * prime
-	}
-	return (hash ^ '/') * prime
+	t.Account = binary.BigEndian.Uint64(sum[:])
+	return t
 }
 
 var (

@@ -4,16 +4,17 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+
+	"github.com/respite/respite/internal/admission"
 )
 
 // A Transport is an [http.RoundTripper] that retries, paces and breaks circuits.
 // It is safe for concurrent use, and should be shared: what one request learns
 // protects the others. It runs no goroutine while idle, and needs no closing.
 type Transport struct {
-	base     http.RoundTripper
-	config   config
-	shared   shared
-	answered answeredHosts
+	base   http.RoundTripper
+	config config
+	engine *admission.Controller
 }
 
 // New wraps base, or [http.DefaultTransport] if that is nil.
@@ -26,9 +27,9 @@ func New(base http.RoundTripper, opts ...Option) (*Transport, error) {
 	if err := t.config.apply(opts); err != nil {
 		return nil, err
 	}
-	t.shared.init(&t.config)
+	t.engine = admission.New(t.config.engineConfig())
 	if fleet := t.config.fleet; fleet != nil {
-		if err := fleet.Join(t.shared.hear, t.shared.fleetFailed); err != nil {
+		if err := fleet.Join(t.hear, t.config.fleetFailed); err != nil {
 			return nil, fmt.Errorf("respite: WithFleet: %w", err)
 		}
 	}

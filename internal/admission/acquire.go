@@ -1,0 +1,248 @@
+package admission
+
+import (
+	"context"
+	"math/bits"
+	"math/rand/v2"
+	"time"
+
+	"github.com/respite/respite/internal/limiter"
+	"github.com/respite/respite/internal/mono"
+	"github.com/respite/respite/internal/quota"
+	"github.com/respite/respite/internal/scope"
+	"github.com/respite/respite/internal/waitq"
+)
+
+// briefWait is the longest that a NoWait call stays for its turn.
+const briefWait = 100 * time.Millisecond
+
+// A Call is one request, over all its attempts. It is for one goroutine.
+type Call struct {
+	Origin Origin
+	Size   int // of the body, for a quota that counts tokens
+
+	Start    mono.Time
+	Deadline mono.Time     // for the answer; Never if there is none
+	Cutoff   mono.Time     // after which no attempt may start; likewise
+	Timeout  time.Duration // of each attempt; 0 if there is none
+	MaxWait  time.Duration // the longest hint that it waits for
+	RideOut  time.Duration // how long after a circuit opens it waits for a probe
+	Patient  bool          // it waits for anything, until its Cutoff
+	NoWait   bool          // it is turned away rather than kept waiting
+	Priority int           // higher goes first
+
+	target           scope.Target
+	keys             scope.Keys
+	described, keyed bool
+	attempts         int
+	failedAt         mono.Time
+	waited           time.Duration
+}
+
+// Describe says what a call asks for. It is called once at most, only if that
+// matters, and with no lock held.
+type Describe func() scope.Target
+
+// Sleep waits until a time or a signal, and reports whether the caller is still there.
+type Sleep func(until mono.Time, woken <-chan struct{}) bool
+
+// A Permit is an attempt's leave to go. It must be given to [Controller.Record]
+// or released. The zero value is none.
+type Permit struct {
+	Sent           mono.Time
+	Probe          bool // it tests an open circuit
+	Ramped         bool // a recovery ramp let it through
+	Counted        bool // a quota is being followed, so all of it is wanted
+	OriginAnswered bool // the origin had lately answered some attempt
+
+	origin    *origin
+	number    uint64
+	gated     bool                       // it has any of the rest
+	circuit   *node                      // that it probes
+	holds     [scope.HeldRoute + 1]*node // likewise
+	ramp      throttled
+	throttles [2]throttled // for 429s, and for 503s
+	counters  [MaxQuotas]charged
+	slot      *declared
+	done      func(error) // of the breaker
+}
+
+type throttled struct {
+	*throttle
+	ticket limiter.Ticket
+}
+
+type charged struct {
+	*counter
+	ticket quota.Ticket
+}
+
+// Held reports whether p is a permit.
+func (p *Permit) Held() bool { return p.origin != nil }
+
+// TakeSlot hands over the attempt's slot, if it has one, to be freed later.
+func (p *Permit) TakeSlot() (Slot, bool) {
+	slot := Slot{p.origin, p.slot}
+	p.slot = nil
+	return slot, slot.limit != nil
+}
+
+// A Reason is why a call waited, or was turned away.
+type Reason uint8
+
+const (
+	CircuitOpen Reason = iota + 1
+	RecoveryRamp
+	Held
+	QuotaSpent
+	Learned
+	Overload
+	RateLimit
+	Concurrency
+)
+
+// A Decision is how a call fared at its gates.
+type Decision struct {
+	Waited    time.Duration
+	WaitedFor Reason // the cause of most of that; 0 if it did not wait
+	Refused   Reason // 0 if it has its permit, or its caller has gone
+	RetryIn   time.Duration
+}
+
+// A request is a call's way through its gates, for one attempt.
+type request struct {
+	*Call
+	arrived mono.Time
+	giveUp  mono.Time // when it has too little time left to be worth sending
+	rank    int
+
+	waiter *waitq.Waiter // nil until it has to wait
+	asked  mono.Time     // when it asked the fleet for the token that it has; else zero
+	bypass mono.Time     // when it stops waiting for a limit that is only a guess
+	atOnce bool          // it is a hedge, which goes now or never
+}
+
+// Acquire waits until the call may make an attempt, and fills in p.
+func (c *Controller) Acquire(ctx context.Context, call *Call, p *Permit, describe Describe, sleep Sleep) Decision {
+	now := call.Start // which is as good, and saves a success from reading the clock
+	if call.attempts > 0 {
+		now, call.keyed = mono.Now(), false
+	}
+	o := c.lockFor(now, call, describe)
+	if len(o.nodes) == 0 && !c.config.Limit.Declared() && !o.congestion.Active() {
+		o.issue(now, call, p)
+		o.mu.Unlock()
+		return Decision{}
+	}
+	r := o.newRequest(now, call)
+	return c.queue(ctx, o, &r, p, describe, sleep)
+}
+
+// lockFor returns the call's origin, with its mutex held.
+func (c *Controller) lockFor(now mono.Time, call *Call, describe Describe) *origin {
+	o := c.lock(now, call.Origin)
+	if !call.described && o.needsTarget() {
+		o.mu.Unlock()
+		call.describe(describe)
+		o = c.lock(now, call.Origin)
+	}
+	return o
+}
+
+func (call *Call) describe(describe Describe) {
+	if !call.described {
+		call.target, call.described = describe(), true
+	}
+}
+
+func (o *origin) newRequest(now mono.Time, call *Call) request {
+	r := request{Call: call, arrived: now, giveUp: call.Cutoff, bypass: mono.Never}
+	// Shorter timeouts go first. Those within a factor of two or so count as equal.
+	total := call.Deadline.Sub(call.Start)
+	r.rank = 2 * (bits.Len64(uint64(max(total, 0))) - 64*call.Priority)
+	if call.Deadline != mono.Never {
+		margin := min(max(o.meter.Usual(), min(total/20, time.Second)), total/2)
+		r.giveUp = min(r.giveUp, call.Deadline.Add(-margin))
+	}
+	if left := r.giveUp.Sub(now); r.giveUp != mono.Never && left > 1 {
+		r.bypass = r.giveUp.Add(-1 - rand.N(left/2+1))
+	}
+	if call.NoWait {
+		r.giveUp, r.bypass = min(r.giveUp, now.Add(briefWait)), mono.Never
+	}
+	return r
+}
+
+// queue is the one place where a call waits on others. It unlocks o.
+func (c *Controller) queue(ctx context.Context, o *origin, r *request, p *Permit, describe Describe, sleep Sleep) (d Decision) {
+	var waits [Concurrency + 1]time.Duration
+	for now := r.arrived; ; {
+		next := o.look(now, r, p)
+		o.mu.Unlock()
+		if next.reason == 0 || next.refused {
+			d.Refused, d.RetryIn = next.reason, next.retryIn
+			r.waited += d.Waited
+			c.announceProbe(o, p)
+			return d
+		}
+
+		var present bool
+		if next.needsToken != nil {
+			present = c.takeToken(ctx, o, r, next.needsToken)
+		} else {
+			present = sleep(next.lookAgain, r.waiter.Woken())
+		}
+		began := now
+		now = mono.Now()
+		if next.needsToken == nil || now.Sub(began) > fleetRoundTrip {
+			d.Waited = now.Sub(r.arrived)
+			waits[next.reason] += now.Sub(began) + 1
+			if waits[next.reason] > waits[d.WaitedFor] {
+				d.WaitedFor = next.reason
+			}
+		}
+		if !present {
+			o.leave(r)
+			return d
+		}
+		o.mu.Lock() // a waiter keeps its origin from being forgotten
+		if !r.described && o.needsTarget() {
+			o.mu.Unlock()
+			o.describeWaiter(r, describe)
+			o.mu.Lock()
+		}
+	}
+}
+
+// describeWaiter takes r out of its queues if the user's code panics.
+func (o *origin) describeWaiter(r *request, describe Describe) {
+	defer func() {
+		if !r.described {
+			o.leave(r)
+		}
+	}()
+	r.describe(describe)
+}
+
+func (o *origin) leave(r *request) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	r.waiter.LeaveAllBut()
+}
+
+// issue counts an attempt that has passed its gates.
+func (o *origin) issue(now mono.Time, call *Call, p *Permit) {
+	o.sent++
+	call.attempts++
+	o.congestion.Send(now, call.timeout(call.Start))
+	p.origin, p.Sent, p.number, p.OriginAnswered = o, now, o.sent, o.answeredAt != 0
+	p.done = o.breaker.allow()
+}
+
+// timeout is how long the caller waits for an attempt that leaves at the time.
+func (call *Call) timeout(at mono.Time) time.Duration {
+	if call.Timeout > 0 {
+		return min(call.Timeout, call.Deadline.Sub(at))
+	}
+	return call.Deadline.Sub(at)
+}

@@ -1,0 +1,242 @@
+package admission
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/respite/respite/internal/mono"
+	"github.com/respite/respite/internal/scope"
+)
+
+const (
+	// maxStall is how long a call without patience waits on holds in all, unless
+	// its MaxWait is longer than half of that.
+	maxStall = 2 * time.Minute
+	// maxUntried is how many calls may wait to probe a server that gives only 500s.
+	maxUntried = 256
+)
+
+// A gate is one thing's answer to a request at one moment.
+type gate struct {
+	*gateBase
+	reason Reason
+	at     mono.Time // when the first in the queue may go; Never if another call must land first
+
+	notBefore mono.Time     // the soonest that waiting can end, if that is known
+	gap       time.Duration // what each waiter ahead adds to that, if known
+	steady    bool          // the gap will not shrink
+	waitUntil mono.Time     // when a call without patience stops waiting; zero for never
+	review    mono.Time     // when the answer changes for any waiter; zero for never
+	skipQueue bool
+
+	// One of these is the thing itself, unless it is the origin's congestion.
+	stopped  *node
+	throttle *throttle
+	counter  *counter
+	limit    *declared
+	level    scope.Level
+}
+
+// findGates lists a request's gates, from the fewest sharers to the most.
+func (o *origin) findGates(now mono.Time, r *request) []gate {
+	found := o.find(r.Call)
+	circuit, ramp := o.circuitOver(now, r, &found), rampOver(r.Call, &found)
+	gates := o.gates[:0]
+	for i, n := range &found {
+		level := scope.Level(i)
+		switch {
+		case n == nil:
+		case n == circuit, n.stop != nil && level.Held():
+			gates = append(gates, o.stopGate(now, r, n, level))
+		case n == ramp:
+			gates = append(gates, n.ramp.gate(now, r, RecoveryRamp, level))
+		}
+		if n != nil && n.throttle != nil && (ramp == nil || n.throttle.Measured()) {
+			gates = append(gates, n.throttle.gate(now, r, Learned, level))
+		}
+		if level != scope.Route {
+			continue
+		}
+		gates = appendQuotaGates(gates, now, r, &found)
+		if o.config.Limit.ByAccount {
+			gates = append(gates, o.declaredFor(now, r.Call).gate(now))
+		}
+	}
+	if o.congestion.Active() {
+		g := gate{gateBase: &o.congested, reason: Overload}
+		if o.congestion.Full() {
+			g.at = mono.Never
+		}
+		gates = append(gates, g)
+	}
+	if o.config.Limit.Declared() && !o.config.Limit.ByAccount {
+		gates = append(gates, o.declaredFor(now, r.Call).gate(now))
+	}
+	o.gates = gates
+	return gates
+}
+
+// circuitOver returns the widest open circuit that covers a request, whose probe
+// then serves for the narrower ones too.
+func (o *origin) circuitOver(now mono.Time, r *request, found *scopes) *node {
+	for level := scope.Connection; level >= scope.Resource; level-- {
+		if n := found[level]; n.open() && o.covers(now, r, found, level) {
+			return n
+		}
+	}
+	return nil
+}
+
+// covers reports whether the stop at a level applies to a request. One that is
+// wider than a route spares the accounts and routes that have not failed: their
+// own calls are the test.
+func (o *origin) covers(now mono.Time, r *request, found *scopes, level scope.Level) bool {
+	n, route := found[level], found[scope.Route]
+	custom := level == scope.Connection && o.config.ReadyToTrip != nil
+	switch {
+	case n.run.Outwaits(r.timeout(r.Start)):
+		return false
+	case level <= scope.Route, level == scope.Connection && !custom:
+		return true
+	case route == nil || route.run.Began() == 0:
+		return false
+	case !custom && !route.run.Implicates(r.keys.Child(scope.Route)):
+		return false
+	}
+	// Routes that stay broken may take every probe, so each is tested again now and then.
+	age := now.Sub(n.stop.Since())
+	turnedAway := r.waiter == nil && !r.Patient && age > o.config.Probing.RideOut
+	return !turnedAway || now.Sub(route.run.Last()) < min(age/2, scope.Recheck)
+}
+
+// rampOver returns the widest scope whose backlog the call is part of, unless a
+// throttle that has learned from the same refusals paces it.
+func rampOver(call *Call, found *scopes) *node {
+	for level := scope.Connection; level >= 0; level-- {
+		n := found[level]
+		if n == nil || n.ramp == nil || n.stop != nil || call.Start >= n.reopened || !n.ramp.Active() {
+			continue
+		}
+		t := found[throttleLevel(level.Held())].learned()
+		if t == nil || !t.Measured() && !(level.Held() && t.Active()) {
+			return n
+		}
+	}
+	return nil
+}
+
+// throttleLevel is the scope whose throttle learns from 429s, or from 503s.
+func throttleLevel(throttled bool) scope.Level {
+	if throttled {
+		return scope.HeldRoute
+	}
+	return scope.Route
+}
+
+func (n *node) learned() *throttle {
+	if n == nil {
+		return nil
+	}
+	return n.throttle
+}
+
+func (o *origin) stopGate(now mono.Time, r *request, n *node, level scope.Level) gate {
+	stop := n.stop
+	g := gate{gateBase: &n.gateBase, stopped: n, level: level, reason: CircuitOpen, at: stop.NextProbe()}
+	g.gap = min(now.Sub(stop.Since())/returnsPerAge, outageReturnGap)
+	if route := o.nodes[r.routeKey()]; level > scope.Route && route != nil && route.run.Last() == n.run.Last() && now.Sub(stop.Since()) > o.config.Probing.RideOut {
+		g.at = g.at.Add(o.config.Probing.MaxGap / 2) // another route may have come back, so it goes first
+	}
+	if stop.Settled(now, o.meter.Usual()) {
+		g.notBefore = g.at
+	} else {
+		g.review = stop.Since().Add(o.meter.Usual())
+	}
+
+	if level.Held() {
+		g.reason, g.gap = Held, 0
+		if n.throttle != nil {
+			g.gap = n.throttle.Gap()
+		}
+		g.waitUntil = r.arrived.Add(max(maxStall, 2*r.MaxWait) - r.waited)
+		if g.notBefore != 0 {
+			g.awaitHint(now, stop.HintEnd(), r)
+		}
+		return g
+	}
+	rideOut := r.RideOut
+	if named := stop.HintEnd().Sub(stop.Since()); rideOut > 0 && !stop.Confirmed() && named <= r.MaxWait {
+		rideOut += named // the server has said when it will be back
+	}
+	g.waitUntil = stop.RideOutEnd(now, r.arrived, rideOut)
+	// A run of bad records looks like an outage, until a call gets past them.
+	if n.run.Live() && r.attempts == 0 && (r.waiter.In(&n.queue) || n.queue.Len() < maxUntried) {
+		g.waitUntil = max(g.waitUntil, r.arrived.Add(r.RideOut))
+	}
+	return g
+}
+
+// awaitHint notes a time named by the server, which may be too far off to wait for.
+func (g *gate) awaitHint(now, named mono.Time, r *request) {
+	g.notBefore = max(g.notBefore, named)
+	if named.Sub(now) > r.MaxWait {
+		g.waitUntil = now
+	}
+}
+
+func (t *throttle) gate(now mono.Time, r *request, reason Reason, level scope.Level) gate {
+	g := gate{gateBase: t.gateBase, throttle: t, level: level, reason: reason, at: t.Next(), gap: t.Gap()}
+	if !t.Measured() && now >= r.bypass { // a guess must not cost a call its life
+		g.at, g.skipQueue = now, true
+	}
+	return g
+}
+
+// pass lets a request through all its gates at once.
+func (o *origin) pass(now mono.Time, r *request, gates []gate, p *Permit) {
+	o.issue(now, r.Call, p)
+	p.gated = len(gates) > 0
+	counters := 0
+	for i := range gates {
+		g := &gates[i]
+		waited := r.waiter.In(&g.queue)
+		switch {
+		case g.stopped != nil:
+			g.stopped.stop.StartProbe(now, p.number, o.config.Probing)
+			if g.level.Held() {
+				p.holds[g.level] = g.stopped
+			} else {
+				p.circuit, p.Probe = g.stopped, true
+			}
+		case g.throttle != nil:
+			g.throttle.usedAt = now
+			p.Ramped = p.Ramped || g.reason == RecoveryRamp
+			*p.throttledAt(g) = throttled{g.throttle, g.throttle.Send(now, waited)}
+		case g.counter != nil:
+			p.counters[counters] = charged{g.counter, g.counter.Send(now, r.Size)}
+			counters++
+			p.Counted = true
+		case g.limit != nil:
+			g.limit.pacer.Send(cmp.Or(r.asked, now), g.limit.Gap, waited) // the fleet's round trip is not part of the gap
+			if g.limit.Concurrent > 0 {
+				g.limit.running++
+				p.slot = g.limit
+			}
+		}
+	}
+	if r.waiter != nil {
+		r.waiter.Serve(now)
+	}
+}
+
+func (p *Permit) throttledAt(g *gate) *throttled {
+	switch {
+	case g.reason == RecoveryRamp:
+		return &p.ramp
+	case g.level.Held():
+		return &p.throttles[0]
+	}
+	return &p.throttles[1]
+}
+
+func (call *Call) routeKey() uint64 { k, _ := call.keys.At(scope.Route); return k }

@@ -1,0 +1,260 @@
+package admission
+
+import (
+	"strings"
+	"sync"
+
+	"github.com/sony/gobreaker/v2"
+
+	"github.com/respite/respite/internal/limiter"
+	"github.com/respite/respite/internal/mono"
+	"github.com/respite/respite/internal/scope"
+	"github.com/respite/respite/internal/waitq"
+)
+
+// An origin is what is known of one scheme and host. Its methods, and those of
+// everything in it, require that mu is held.
+type origin struct {
+	controller *Controller
+	config     *Config
+	name       Origin
+
+	mu        sync.Mutex
+	forgotten bool
+	sent      uint64 // attempts so far, which orders them where the time may tie
+
+	usedAt, answeredAt, troubledAt mono.Time
+
+	meter      limiter.Meter
+	congestion limiter.Congestion
+	congested  gateBase
+	breaker    breaker
+	limit      *declared // unless limits are by account
+
+	nodes map[uint64]*node // only trouble, low quotas, hedging and limits by account make these
+	words scope.Words
+	gates []gate // reused by each look
+}
+
+// A node is the state of one scope.
+type node struct {
+	gateBase // of its stop, and then of its ramp
+	key      uint64
+	until    mono.Time // the end of its latest trouble
+
+	run       scope.Run
+	stop      *scope.Stop // nil while calls flow
+	succeeded uint64      // the latest attempt that did
+	reopened  mono.Time
+	ramp      *throttle
+
+	budget   limiter.Budget
+	throttle *throttle
+	counters []*counter
+	counting counting
+	limit    *declared
+	hedges   *limiter.Hedges
+}
+
+// A throttle is a learned limit.
+type throttle struct {
+	*gateBase
+	limiter.Limiter
+	usedAt mono.Time
+}
+
+// A gateBase is what everything has that can make a call wait.
+type gateBase struct {
+	queue  waitq.Queue
+	booked mono.Time // the next return that is free for a job that does not wait
+}
+
+func newOrigin(c *Controller, name Origin) *origin {
+	name.Host = strings.Clone(name.Host) // or it would keep the whole URL
+	return &origin{controller: c, config: &c.config, name: name}
+}
+
+// needsTarget reports whether calls must say what they ask for.
+func (o *origin) needsTarget() bool { return len(o.nodes) > 0 || o.config.Limit.ByAccount }
+
+// scopes are the nodes that a call lies in. Most are nil.
+type scopes [scope.Levels]*node
+
+func (o *origin) find(call *Call) (found scopes) {
+	if len(o.nodes) == 0 {
+		return found
+	}
+	o.key(call)
+	for level := range scope.Levels {
+		if key, ok := call.keys.At(level); ok {
+			found[level] = o.nodes[key]
+		}
+	}
+	return found
+}
+
+// key works out the call's keys, once for each attempt.
+func (o *origin) key(call *Call) {
+	if call.keyed {
+		return
+	}
+	before := o.words.Len()
+	call.keys, call.keyed = o.words.Keys(&call.target, call.keys == scope.Keys{}), true
+	if grown := o.words.Len() - before; grown != 0 {
+		o.controller.records.Add(int64(grown))
+	}
+}
+
+// node makes the node if need be, and keeps it from being forgotten.
+func (o *origin) node(now mono.Time, key uint64) *node {
+	n := o.nodes[key]
+	if n == nil {
+		if o.nodes == nil {
+			o.nodes = map[uint64]*node{}
+		}
+		n = &node{key: key}
+		o.nodes[key] = n
+		o.controller.records.Add(1)
+	}
+	n.until = max(n.until, now)
+	return n
+}
+
+func (o *origin) drop(n *node) {
+	delete(o.nodes, n.key)
+	o.controller.records.Add(-1)
+}
+
+// open reports whether n, which may be nil, is an open circuit.
+func (n *node) open() bool { return n != nil && n.stop != nil && !n.stop.Held() }
+
+// eachQueue visits the queues that belong to n.
+func (n *node) eachQueue(visit func(*waitq.Queue)) {
+	visit(&n.queue)
+	if n.throttle != nil {
+		visit(&n.throttle.queue)
+	}
+	if n.limit != nil {
+		visit(&n.limit.queue)
+	}
+	for _, c := range n.counters {
+		visit(&c.queue)
+	}
+}
+
+// end is when n stopped, or will stop, mattering.
+func (n *node) end(now mono.Time) mono.Time {
+	end := max(n.until, n.heldUntil(now), n.limit.end())
+	if n.open() {
+		end = max(end, n.stop.NextProbe().Add(forgetAfter)) // an open circuit outlives any idle record
+	}
+	n.eachQueue(func(q *waitq.Queue) {
+		if q.Len() > 0 {
+			end = mono.Never
+		}
+	})
+	return end
+}
+
+// heldUntil is the end of n's hold or spent quota, or zero.
+func (n *node) heldUntil(now mono.Time) (until mono.Time) {
+	if n.stop != nil && n.stop.Held() {
+		until = max(n.stop.HintEnd(), n.stop.NextProbe())
+	}
+	for _, c := range n.counters {
+		if c.Spent(now) && c.reporter == n.key {
+			until = max(until, c.Reset())
+		}
+	}
+	return until
+}
+
+func (o *origin) end() mono.Time {
+	if o.congestion.InFlight() > 0 || o.congested.queue.Len() > 0 {
+		return mono.Never
+	}
+	return max(o.usedAt, o.limit.end())
+}
+
+func (o *origin) appendEnds(ends []mono.Time, now mono.Time) []mono.Time {
+	for _, n := range o.nodes {
+		ends = append(ends, n.end(now))
+	}
+	return append(ends, o.end())
+}
+
+func (o *origin) forgetUpTo(cutoff, now mono.Time) {
+	for _, n := range o.nodes {
+		if n.end(now) <= cutoff {
+			o.drop(n)
+		}
+	}
+	if len(o.nodes) > 0 {
+		return
+	}
+	o.controller.records.Add(-int64(o.words.Len()))
+	o.nodes, o.words, o.breaker, o.gates = nil, scope.Words{}, breaker{}, nil
+	if o.end() <= cutoff {
+		o.forgotten = true
+		o.controller.records.Add(-1)
+	}
+}
+
+// A Status is what is known of one origin at one moment.
+type Status struct {
+	Origin               Origin
+	OpenSince, NextProbe mono.Time // of the oldest open circuit; zero if there is none
+	Circuit              gobreaker.State
+	Holds                int
+	HeldUntil            mono.Time
+	Waiting              int
+}
+
+// Snapshot lists the origins that have a declared limit, or have lately had trouble.
+func (c *Controller) Snapshot() (all []Status) {
+	now := mono.Now()
+	c.each(func(_ any, o *origin) {
+		s := o.status(now)
+		lately := func(t mono.Time) bool { return now.Sub(t) <= forgetAfter }
+		if lately(o.troubledAt) || c.config.Limit.Declared() && lately(o.usedAt) || s != (Status{Origin: o.name}) {
+			all = append(all, s)
+		}
+	})
+	return all
+}
+
+func (o *origin) status(now mono.Time) Status {
+	s := Status{Origin: o.name, Waiting: o.congested.queue.Len()}
+	queues := map[*waitq.Queue]bool{} // routes share those of quotas
+	if o.limit != nil {
+		queues[&o.limit.queue] = true
+	}
+	for _, n := range o.nodes {
+		n.eachQueue(func(q *waitq.Queue) {
+			if q.Len() > 0 {
+				queues[q] = true
+			}
+		})
+		if until := n.heldUntil(now); until > now {
+			s.Holds++
+			s.HeldUntil = max(s.HeldUntil, until)
+		}
+		if o.showsOpen(now, n) && (s.OpenSince == 0 || n.stop.Since() < s.OpenSince) {
+			s.OpenSince, s.NextProbe, s.Circuit = n.stop.Since(), n.stop.NextProbe(), n.stop.State(now)
+		}
+	}
+	for q := range queues {
+		s.Waiting += q.Len()
+	}
+	return s
+}
+
+// showsOpen leaves out a circuit that only lacks a call to close it: its probe is
+// due, and the origin has answered since.
+func (o *origin) showsOpen(now mono.Time, n *node) bool {
+	if !n.open() {
+		return false
+	}
+	due := n.stop.NextProbe()
+	return o.answeredAt < due && now.Sub(due) < forgetAfter
+}

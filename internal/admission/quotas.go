@@ -1,0 +1,155 @@
+package admission
+
+import (
+	"slices"
+
+	"github.com/respite/respite/internal/mono"
+	"github.com/respite/respite/internal/quota"
+	"github.com/respite/respite/internal/scope"
+)
+
+// MaxQuotas is how many quotas a call can be under at once.
+const MaxQuotas = 4
+
+// A counter is a quota that one or more routes have reported.
+type counter struct {
+	gateBase
+	quota.Count
+	key      uint64 // of its account, name and size
+	reporter uint64 // the node that last did
+	resource uint64 // likewise
+	owned    bool   // by one route
+	wide     bool   // several resources have
+}
+
+// A counting says who shares a route's quotas. Headers do not tell, so routes
+// share a counter for as long as their readings fit one.
+type counting uint8
+
+const (
+	byAccount counting = iota
+	byRoute
+	byResource
+)
+
+// counted returns the node that has the call's counters, or nil.
+func (found *scopes) counted() *node {
+	n := found[scope.HeldRoute]
+	if n != nil && n.counting == byResource {
+		return found[scope.HeldResource]
+	}
+	return n
+}
+
+func appendQuotaGates(gates []gate, now mono.Time, r *request, found *scopes) []gate {
+	n := found.counted()
+	if n == nil {
+		return gates
+	}
+	resource, _ := r.keys.At(scope.HeldResource)
+	for _, c := range n.counters {
+		c.Advance(now)
+		if r.waiter == nil && r.attempts == 0 && !r.NoWait {
+			c.Want(now, r.Size, r.giveUp)
+		}
+		g := gate{gateBase: &c.gateBase, counter: c, reason: QuotaSpent, at: c.Next(now, r.Size, r.giveUp)}
+		if r.NoWait {
+			g.gap, g.steady = c.Gap(r.Size), true
+		}
+		if !c.wide && c.resource != resource {
+			g.at, g.skipQueue = now, true
+		} else if c.Spent(now) {
+			g.awaitHint(now, c.Reset(), r)
+		}
+		gates = append(gates, g)
+	}
+	return gates
+}
+
+// recordQuotas takes in the attempt's readings, and reports whether a spent quota
+// explains its refusal.
+func (o *origin) recordQuotas(r *report) (explained bool) {
+	if !o.config.uses(QuotaPacing) {
+		return false
+	}
+	reported := make([]*counter, 0, MaxQuotas)
+	for _, reading := range r.Quotas {
+		c := o.counterFor(r, reading)
+		ticket, refused := r.permit.chargeOf(c), r.Kind == Throttled
+		reported = append(reported, c)
+		if refused && !c.Explains(r.now, ticket, reading) {
+			continue
+		}
+		c.Update(r.now, ticket, reading, refused)
+		c.queue.Wake()
+		explained = explained || refused && reading.Remaining == 0 && reading.Reset > 0 && r.Hint <= 2*reading.Reset
+		if explained && c.wide && c.Spent(r.now) {
+			r.tell(o, Notice{Kind: NoticeHold, Scope: c.reporter, Wait: r.Hint})
+		}
+	}
+	if n := r.scopes.counted(); n != nil && r.Kind == Answered {
+		// The server has stopped counting if it is silent for a whole window.
+		n.counters = slices.DeleteFunc(n.counters, func(c *counter) bool {
+			return !slices.Contains(reported, c) && !c.Reported()
+		})
+	}
+	return explained
+}
+
+func (p *Permit) chargeOf(c *counter) quota.Ticket {
+	for i := range p.counters {
+		if p.counters[i].counter == c {
+			return p.counters[i].ticket
+		}
+	}
+	return quota.Ticket{Sent: p.Sent}
+}
+
+// counterFor finds or makes the counter that a reading is of.
+func (o *origin) counterFor(r *report, reading quota.Reading) *counter {
+	route := o.at(r, scope.HeldRoute)
+	key := r.call.keys.Quota(reading.Name, reading.Limit)
+	resource, _ := r.call.keys.At(scope.HeldResource)
+	n := route
+	if route.counting == byResource {
+		n = o.at(r, scope.HeldResource)
+	}
+
+	c := n.counter(key)
+	if c != nil && c.resource != resource && c.Contradicts(r.now, r.permit.chargeOf(c), reading) {
+		route.counting = byRoute
+		if c.reporter == route.key && c.owned {
+			route.counting = byResource
+		}
+		route.counters = nil
+		c.queue.Wake()
+		return o.counterFor(r, reading)
+	}
+	if c == nil {
+		c = &counter{key: key, resource: resource, owned: route.counting != byAccount}
+		if !c.owned {
+			c = o.node(r.now, key).share(c)
+		}
+		n.counters = append(n.counters[max(len(n.counters)+1-MaxQuotas, 0):], c)
+	}
+	c.wide = c.wide || c.resource != resource || r.call.target.Name != ""
+	c.reporter, c.resource = n.key, resource
+	return c
+}
+
+func (n *node) counter(key uint64) *counter {
+	for _, c := range n.counters {
+		if c.key == key {
+			return c
+		}
+	}
+	return nil
+}
+
+// share returns the counter that n keeps for an account's routes, which is c if it had none.
+func (n *node) share(c *counter) *counter {
+	if len(n.counters) == 0 {
+		n.counters = []*counter{c}
+	}
+	return n.counters[0]
+}

@@ -1,0 +1,264 @@
+package admission
+
+import (
+	"time"
+
+	"github.com/respite/respite/internal/mono"
+	"github.com/respite/respite/internal/quota"
+	"github.com/respite/respite/internal/scope"
+)
+
+// A Kind is what an attempt showed of the upstream.
+type Kind uint8
+
+const (
+	Untested    Kind = iota
+	Answered         // even if with a client error
+	Throttled        // it wants fewer calls of this kind
+	Unavailable      // it is down or overloaded, as a 503 says
+	Broken           // it is at work, but failed at this call, as a 500 says
+	Failed           // in any other way, once connected
+	Unreachable      // no connection could be made
+	Silent           // for as long as the caller would wait
+)
+
+func (k Kind) fails() bool { return k >= Unavailable }
+
+// refuses reports whether sending fewer calls may be the cure.
+func (k Kind) refuses() bool { return k == Throttled || k == Unavailable }
+
+// A Result is how an attempt ended.
+type Result struct {
+	Kind      Kind
+	Hint      time.Duration
+	Quotas    []quota.Reading
+	Retryable bool
+}
+
+// A Change is a circuit opening or closing.
+type Change uint8
+
+const (
+	Opened Change = iota + 1
+	Closed
+)
+
+// An Effect is what follows from a Result.
+type Effect struct {
+	Change     Change
+	OverBudget bool          // a retry would only add load
+	BlockedFor time.Duration // by a stop or a spent quota, spread out; only if it is retryable
+}
+
+// A report is a Result on its way through the scopes.
+type report struct {
+	Result
+	Effect
+	now     mono.Time
+	call    *Call
+	permit  *Permit
+	scopes  scopes
+	notices []Notice
+}
+
+// Record shares an attempt's result with other calls, and uses up its permit.
+func (c *Controller) Record(call *Call, p *Permit, result Result, describe Describe) Effect {
+	now, o := mono.Now(), p.origin
+	uneventful := result.Kind == Answered && len(result.Quotas) == 0
+	if !uneventful && result.Kind != Untested {
+		call.describe(describe)
+	}
+	o.mu.Lock()
+	if uneventful && len(o.nodes) == 0 && !p.gated {
+		o.land(p)
+		o.measure(now, p)
+		o.mu.Unlock()
+		*p = Permit{}
+		return Effect{}
+	}
+	o.mu.Unlock()
+
+	if result.Kind != Untested {
+		call.describe(describe)
+	}
+	r := report{Result: result, now: now, call: call, permit: p}
+	o.record(&r)
+	c.announce(r.notices...)
+	return r.Effect
+}
+
+// Release gives back a permit, if p is one, whose attempt has shown nothing.
+func (p *Permit) Release() {
+	if o := p.origin; o != nil {
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		o.land(p)
+		p.discard()
+	}
+}
+
+// discard ends whatever of p has not been given a result.
+func (p *Permit) discard() {
+	for _, t := range [...]*throttled{&p.ramp, &p.throttles[0], &p.throttles[1]} {
+		t.record(Untested, nil)
+	}
+	if p.done != nil {
+		p.done(errUntested)
+	}
+	*p = Permit{}
+}
+
+// land takes an attempt out of flight, and wakes those who wait for that.
+func (o *origin) land(p *Permit) {
+	o.congestion.Land()
+	o.congested.queue.Wake()
+	if !p.gated {
+		return
+	}
+	for _, n := range append(p.holds[:], p.circuit) {
+		if n != nil && n.stop != nil {
+			n.stop.EndProbe(p.number)
+			n.queue.Wake()
+		}
+	}
+	for i := range p.counters {
+		if c := p.counters[i].counter; c != nil {
+			c.Land()
+			c.queue.Wake()
+		}
+	}
+	if p.slot != nil {
+		p.slot.free()
+	}
+}
+
+// measure takes in how long an answer took.
+func (o *origin) measure(now mono.Time, p *Permit) {
+	o.answeredAt = now
+	o.meter.Record(now, now.Sub(p.Sent))
+	if o.config.uses(LearnedRate) {
+		o.congestion.Answer(now, p.Sent, o.meter.Goodput())
+	}
+}
+
+func (o *origin) record(r *report) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	defer r.permit.discard()
+	o.land(r.permit)
+
+	switch r.Kind {
+	case Answered:
+		o.measure(r.now, r.permit)
+	case Silent:
+		o.congestion.Timeout(r.now, r.permit.Sent)
+		if r.now.Sub(r.permit.Sent) < o.meter.Usual() { // the caller gave it too little time
+			r.Kind = Untested
+		}
+	}
+	if r.Kind == Untested {
+		return
+	}
+	o.key(r.call)
+	r.scopes = o.find(r.call)
+	if r.Kind != Answered {
+		o.troubledAt = r.now
+	}
+
+	explained := o.recordQuotas(r)
+	if !explained {
+		o.recordLimits(r)
+		o.recordBudget(r)
+		o.recordRuns(r)
+	}
+	if r.Kind != Answered {
+		r.call.failedAt = r.now
+	}
+	if r.Retryable {
+		r.BlockedFor = o.blockedFor(r.now, r.call)
+	}
+}
+
+// at returns the node at a level, and makes it if need be.
+func (o *origin) at(r *report, level scope.Level) *node {
+	key, _ := r.call.keys.At(level)
+	r.scopes[level] = o.node(r.now, key)
+	return r.scopes[level]
+}
+
+// widestOpen returns the level of the widest open circuit over the attempt, or -1.
+func (r *report) widestOpen() scope.Level {
+	level := scope.Connection
+	for level >= 0 && !r.scopes[level].open() {
+		level--
+	}
+	return level
+}
+
+// recordLimits feeds the ramp that paced the attempt, or else its route's throttles.
+func (o *origin) recordLimits(r *report) {
+	p := r.permit
+	ramp := p.ramp.throttle
+	p.ramp.record(r.Kind, r)
+	for _, n := range &r.scopes {
+		if n != nil && n.ramp != nil && n.ramp != ramp && r.Kind == Answered {
+			n.ramp.Encourage()
+			n.queue.Wake()
+		}
+	}
+	for i, kind := range [...]Kind{Throttled, Unavailable} {
+		level, own := throttleLevel(kind == Throttled), &p.throttles[i]
+		if r.Kind == kind && o.config.uses(LearnedRate) && o.at(r, level).throttle == nil {
+			r.scopes[level].throttle = &throttle{gateBase: new(gateBase)}
+		}
+		if own.throttle == nil && ramp == nil { // it left before the throttle was made
+			own.throttle = r.scopes[level].learned()
+		}
+		switch open := r.widestOpen(); {
+		case own.throttle == nil, r.Kind != kind && r.Kind != Answered:
+		case r.Kind == Unavailable && open >= 0 && (p.Probe || r.scopes[open].stop.Confirmed()):
+			own.Reset() // what it has learned was the outage
+		default:
+			own.record(r.Kind, r)
+		}
+	}
+}
+
+// record uses up t, if it is anything.
+func (t *throttled) record(kind Kind, r *report) {
+	switch {
+	case t.throttle == nil:
+		return
+	case kind == Answered:
+		t.Deliver(r.now, t.ticket)
+	case kind.refuses(), kind == Unreachable:
+		t.Refuse(r.now, t.ticket, r.permit.origin.meter.Goodput())
+	default:
+		t.Abandon(t.ticket)
+	}
+	t.queue.Wake()
+	*t = throttled{}
+}
+
+func (o *origin) recordBudget(r *report) {
+	route := r.scopes[scope.Route]
+	if route == nil || r.widestOpen() >= 0 || r.Kind == Throttled || !o.config.uses(RetryBudget) {
+		return
+	}
+	alone := route.budget.LastFailure() <= max(r.call.Start, r.call.failedAt) // and so no storm
+	route.budget.Record(r.now, r.Kind.fails())
+	r.OverBudget = r.Kind.fails() && route.budget.Spent() && !alone
+}
+
+// blockedFor is how long a stop or a spent quota would keep the call back, spread out.
+func (o *origin) blockedFor(now mono.Time, call *Call) (wait time.Duration) {
+	r := request{Call: call, arrived: now, giveUp: mono.Never, bypass: mono.Never}
+	gates := o.findGates(now, &r)
+	for i := range gates {
+		g := &gates[i]
+		if due := max(g.notBefore, g.at); g.stopped != nil || g.notBefore > now && due != mono.Never {
+			wait = max(wait, r.returnAt(now, g, max(due, now)).Sub(now))
+		}
+	}
+	return wait
+}

@@ -1,0 +1,129 @@
+package limiter
+
+import (
+	"time"
+
+	"github.com/respite/respite/internal/mono"
+)
+
+const (
+	// roundCalls is the fewest calls that are judged together.
+	roundCalls = 8
+	// slowFactor times the fastest answer is more than a server's own spread explains.
+	slowFactor = 4
+	// timeoutMemory is how long a caller's timeout counts as being in use.
+	timeoutMemory = 30 * time.Second
+)
+
+// Congestion caps the calls in flight to a server that queues them and gives no
+// error. It acts when even the quickest answers have grown far slower than the
+// fastest seen, and take over half of the tightest timeout in use. It then
+// steers the cap by Little's law, so that they take a third. The zero value is off.
+type Congestion struct {
+	inFlight int
+	limit    int // 0 while off
+	changed  mono.Time
+
+	fastest    time.Duration
+	onset      time.Duration // the quickest answer of the first slow round; 0 while answers are quick
+	tightest   time.Duration
+	tightestAt mono.Time
+
+	round   round
+	lastCut time.Duration // the mean answer that made it cut the cap by half; 0 if it did not
+}
+
+type round struct {
+	answers, timeouts, peak int
+	quickest, total         time.Duration
+}
+
+// Active reports whether the cap is in force.
+func (c *Congestion) Active() bool { return c.limit > 0 }
+
+// Full reports whether a call must wait for another to land.
+func (c *Congestion) Full() bool { return c.Active() && c.inFlight >= c.limit }
+
+// InFlight is the number of calls that have been sent and have not landed.
+func (c *Congestion) InFlight() int { return c.inFlight }
+
+// Send records that a call left, whose caller allows it timeout in all.
+// [Congestion.Land] must follow.
+func (c *Congestion) Send(now mono.Time, timeout time.Duration) {
+	c.inFlight++
+	c.round.peak = max(c.round.peak, c.inFlight)
+	// A timeout that an idle server could hardly meet is not worth slowing others for.
+	if timeout > slowFactor*c.fastest && (timeout < c.tightest || now.Sub(c.tightestAt) > timeoutMemory || c.tightest <= slowFactor*c.fastest) {
+		c.tightest, c.tightestAt = timeout, now
+	}
+}
+
+// Land records that a call is no longer in flight.
+func (c *Congestion) Land() { c.inFlight-- }
+
+// Answer records the answer to a call that left at sent. Goodput is the recent answers a second.
+func (c *Congestion) Answer(now, sent mono.Time, goodput float64) {
+	took := max(now.Sub(sent), 1)
+	if c.fastest == 0 || took < c.fastest {
+		c.fastest = took
+	}
+	if sent < c.changed {
+		return
+	}
+	if c.round.answers == 0 || took < c.round.quickest {
+		c.round.quickest = took
+	}
+	c.round.answers++
+	c.round.total += took
+	if c.round.answers < max(roundCalls, c.limit/2) {
+		return
+	}
+	if c.Active() {
+		c.steer(now)
+	} else {
+		c.watch(now, goodput)
+	}
+	c.round = round{}
+}
+
+// Timeout records that a call that left at sent has run out of time.
+func (c *Congestion) Timeout(now, sent mono.Time) {
+	if sent >= c.changed && now.Sub(sent) > slowFactor*c.fastest {
+		c.round.timeouts++
+	}
+}
+
+func (c *Congestion) target() time.Duration { return max(c.tightest/3, slowFactor*c.fastest) }
+
+func (c *Congestion) watch(now mono.Time, goodput float64) {
+	quickest := c.round.quickest
+	if quickest <= slowFactor*c.fastest {
+		c.onset = 0
+		return
+	}
+	if c.onset == 0 {
+		c.onset = quickest
+	}
+	// A queue grows. A server that has slowed in one step is left alone while its answers are in time.
+	growing := quickest > c.onset*2
+	if quickest > c.tightest/2 && (growing || c.round.timeouts > 0) {
+		c.limit = max(int(goodput*c.target().Seconds()), 2)
+		c.changed, c.lastCut = now, 0
+	}
+}
+
+func (c *Congestion) steer(now mono.Time) {
+	mean := c.round.total / time.Duration(c.round.answers)
+	switch factor := float64(c.target()) / float64(mean); {
+	case c.lastCut > 0 && mean > c.lastCut*3/4 && c.round.timeouts == 0:
+		// Fewer calls were no quicker, so the slowness is not our doing.
+		c.limit, c.onset, c.fastest = 0, 0, c.round.quickest
+	case c.limit > 2*c.round.peak && factor > 1:
+		c.limit, c.onset = 0, 0
+	case factor < 0.75:
+		c.limit, c.lastCut = max(c.limit/2, 1), mean
+	default:
+		c.limit, c.lastCut = max(int(float64(c.limit)*min(factor, 2)+0.5), 2), 0
+	}
+	c.changed = now
+}

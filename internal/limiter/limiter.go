@@ -1,0 +1,89 @@
+package limiter
+
+import (
+	"time"
+
+	"github.com/respite/respite/internal/mono"
+)
+
+// A Limiter learns a hidden limit from refusals. It has two caps, on the rate and
+// on the calls in flight. The zero value lets everything through.
+type Limiter struct {
+	rate        rate
+	concurrency concurrency
+}
+
+// A Ticket is a call that a Limiter has counted. The zero value is one that it has not.
+type Ticket uint64
+
+// NewRamp returns a Limiter that starts slowly, for the backlog of an outage.
+func NewRamp(now mono.Time) Limiter {
+	r := rate{ramp: true, cycle: tally{since: now}, delayedAt: now}
+	limping := share{refused: 4, calls: 16} // a server that has just started often is
+	r.detector = detector{safe: limping, all: limping}
+	r.change(slowStart, startRate)
+	return Limiter{rate: r}
+}
+
+// Active reports whether either cap is in force.
+func (l *Limiter) Active() bool { return l.rate.phase != off || l.concurrency.capped() }
+
+// Measured reports whether a cap has met the upstream's capacity. If not, it is a guess.
+func (l *Limiter) Measured() bool {
+	return l.rate.capacity > 0 || l.concurrency.confirmed()
+}
+
+// Reset forgets what has been learned.
+func (l *Limiter) Reset() {
+	l.rate = rate{sent: l.rate.sent}
+	l.concurrency.strikes = 0
+}
+
+// Gap is the time between calls, or 0 if the rate is not capped.
+func (l *Limiter) Gap() time.Duration { return l.rate.gap() }
+
+// Next is when a call may leave. It is never while another must land first.
+func (l *Limiter) Next() mono.Time {
+	if l.concurrency.full() {
+		return mono.Never
+	}
+	return l.rate.pacer.Next(l.rate.gap(), 1)
+}
+
+// Send records that a call left. Waited says that it had queued for its turn.
+// One of Deliver, Refuse and Abandon must follow.
+func (l *Limiter) Send(now mono.Time, waited bool) Ticket {
+	call := l.rate.send(now, l.concurrency.inFlight, waited)
+	l.concurrency.send(call)
+	return Ticket(call)
+}
+
+// Abandon records that a call has ended without showing anything of the limit.
+func (l *Limiter) Abandon(t Ticket) { l.concurrency.land(uint64(t), true) }
+
+// Deliver records that a call was accepted.
+func (l *Limiter) Deliver(now mono.Time, t Ticket) {
+	l.concurrency.deliver(uint64(t))
+	l.rate.deliver(now, uint64(t), l.concurrency.inFlight)
+}
+
+// Encourage records the success of a call that went round the limiter. That
+// speeds up a slow start, and says nothing of a measured capacity.
+func (l *Limiter) Encourage() {
+	if l.rate.phase == slowStart {
+		l.rate.grow(l.concurrency.inFlight)
+	}
+}
+
+// Refuse records that a call was refused. Goodput is an upper bound on the recent
+// deliveries a second, from which a search for the rate starts.
+func (l *Limiter) Refuse(now mono.Time, t Ticket, goodput float64) {
+	// A ramp's levels rise all the time, so each refusal would seem to come at a new one.
+	explained := l.concurrency.refuse(uint64(t), !l.rate.ramp)
+	switch {
+	case !explained:
+		l.rate.refuse(now, uint64(t), goodput)
+	case l.concurrency.confirmed() && l.rate.phase != off:
+		l.rate.change(slowStart, l.rate.perSecond) // what it measured was this cap
+	}
+}

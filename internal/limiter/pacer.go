@@ -1,0 +1,36 @@
+// Package limiter holds the arithmetic of slowing down. Its types are plain
+// values that take the time as an argument, and know nothing of HTTP or locks.
+package limiter
+
+import (
+	"time"
+
+	"github.com/respite/respite/internal/mono"
+)
+
+// timerSlack is how much of a late wake-up is made good, so that coarse timers
+// do not cap the rate.
+const timerSlack = 5 * time.Millisecond
+
+// A Pacer spaces calls out, by the generic cell rate algorithm. The gap is given
+// at each use, so a new rate applies at once. The zero value is ready.
+type Pacer struct {
+	last mono.Time // when the latest call would have left, had there been no bursts
+}
+
+// Next is when a call may leave.
+func (p *Pacer) Next(gap time.Duration, burst int) mono.Time {
+	return p.last.Add(gap - mono.Seconds(gap.Seconds()*float64(burst-1)))
+}
+
+// Send records that a call left. Waited says that it had queued for its turn.
+func (p *Pacer) Send(now mono.Time, gap time.Duration, waited bool) {
+	due := p.last.Add(gap)
+	if waited && now.Sub(due) <= timerSlack {
+		now = due
+	}
+	p.last = max(now, due)
+}
+
+// Refund gives back the turn of a call that was refused.
+func (p *Pacer) Refund(gap time.Duration) { p.last = p.last.Add(-gap) }

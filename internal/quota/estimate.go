@@ -1,0 +1,77 @@
+package quota
+
+import (
+	"math"
+	"time"
+
+	"github.com/respite/respite/internal/mono"
+)
+
+const (
+	// priceMemory is about how many readings a price rests on.
+	priceMemory = 50
+	// tokensPerByte is the price of text until one has been measured.
+	tokensPerByte = 0.25
+	// Above contendedPrice, calls that cost one each are not the only ones.
+	contendedPrice = 1.2
+	// demandMemory is about how long the estimate of hurried demand looks back.
+	demandMemory = 5 * time.Minute
+)
+
+// A price estimates what one unit takes from the quota: how far the readings have
+// fallen, over the units sent meanwhile. What other processes spend is part of
+// it, so each keeps to its share.
+type price struct {
+	from        level
+	fell, units float64
+}
+
+func (p *price) restart(from level) { p.from = from }
+
+// add takes in a reading, and what has been refilled since the last.
+func (p *price) add(next level, refilled float64) {
+	if next.number <= p.from.number {
+		return
+	}
+	if p.from.number > 0 {
+		const fade = 1 - 1.0/priceMemory
+		p.fell = p.fell*fade + p.from.remaining + refilled - next.remaining
+		p.units = p.units*fade + next.units - p.from.units
+	}
+	p.from = next
+}
+
+func (p *price) perUnit(weighted bool) float64 {
+	switch {
+	case !weighted:
+		return max(p.fell/max(p.units, 1), 1)
+	case p.fell > 0:
+		return p.fell / p.units
+	}
+	return tokensPerByte
+}
+
+// A demand is the use of a quota by callers who cannot wait for its reset.
+type demand struct {
+	since       mono.Time
+	calls, cost float64
+}
+
+func (d *demand) add(now mono.Time, cost float64) {
+	if d.calls == 0 {
+		d.since = now
+	}
+	if age := now.Sub(d.since); age > demandMemory {
+		kept := float64(demandMemory/2) / float64(age)
+		*d = demand{now.Add(-demandMemory / 2), d.calls * kept, d.cost * kept}
+	}
+	d.calls++
+	d.cost += cost
+}
+
+// reserve is what they are likely to need before the reset: the mean of a Poisson
+// count, and three standard deviations.
+func (d *demand) reserve(now, reset mono.Time) float64 {
+	calls := d.calls * reset.Sub(now).Seconds() / max(now.Sub(d.since), reset.Sub(now), resolution).Seconds()
+	return math.Floor(calls+3*math.Sqrt(calls)) * d.cost / max(d.calls, 1)
+}

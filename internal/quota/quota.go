@@ -1,0 +1,260 @@
+// Package quota follows a count that a server announces. Its types are plain
+// values that take the time as an argument, and know nothing of HTTP or locks.
+package quota
+
+import (
+	"time"
+
+	"github.com/respite/respite/internal/mono"
+)
+
+const (
+	// resolution is how far a stated reset may be off: most come in whole seconds.
+	resolution = time.Second
+	// recheck is the longest that a spent count keeps every call back. One call
+	// then finds out whether it still holds.
+	recheck = time.Minute
+)
+
+// A Reading is a quota as one response reported it.
+type Reading struct {
+	Name             string        // tells apart the quotas of one account
+	Remaining, Limit int           // Limit is 0 if not stated
+	Reset            time.Duration // 0 if not stated
+	Weighted         bool          // a call costs in proportion to its size
+	Refills          bool          // it refills evenly, and Reset is when it is full
+}
+
+// A Ticket is a call that a Count has charged. One that it has not has only Sent.
+type Ticket struct {
+	Sent mono.Time
+
+	number uint64
+	units  float64 // of all calls up to this one
+	test   bool    // it left although the count was spent
+}
+
+// A Count is what is left of a quota: a reading, less the calls sent after the
+// one that brought it. The zero value needs a reading before it is used.
+type Count struct {
+	kind      Reading // the latest, for its limit and flags
+	perSecond float64 // of refill; 0 for a window
+	loose     bool    // the server does not enforce it
+	contended bool    // others spend it too, and the last window ran out
+
+	last     Ticket
+	inFlight int
+
+	basis  level
+	window window
+	price  price
+	demand demand
+}
+
+// A level is what remained just after a call.
+type level struct {
+	Ticket
+	remaining float64
+}
+
+// A window is the time until a reset.
+type window struct {
+	reset      mono.Time
+	length     time.Duration // the longest seen
+	began      uint64        // calls sent when the last reset passed
+	reported   bool          // a reading has come since
+	lowest     int           // of those readings
+	lowestSeen uint64        // calls sent when that came
+}
+
+// units is a call's size, in what its cost is proportional to.
+func (c *Count) units(size int) float64 {
+	if c.kind.Weighted {
+		return float64(max(size, 1))
+	}
+	return 1
+}
+
+func (c *Count) cost(units float64) float64 {
+	if c.kind.Weighted || c.contended {
+		return units * c.price.perUnit(c.kind.Weighted)
+	}
+	return units
+}
+
+// left is what remains now, going by l.
+func (c *Count) left(now mono.Time, l level) float64 {
+	spent := c.cost(c.last.units - l.units)
+	if c.perSecond == 0 {
+		return l.remaining - spent
+	}
+	return min(l.remaining-spent+c.perSecond*now.Sub(l.Sent).Seconds(), float64(c.kind.Limit))
+}
+
+// Spent reports whether the server has said that nothing is left before Reset.
+func (c *Count) Spent(now mono.Time) bool {
+	return c.window.reported && c.window.lowest == 0 && c.perSecond == 0 && !c.loose && now < c.window.reset
+}
+
+// Reset is when more will come.
+func (c *Count) Reset() mono.Time { return c.window.reset }
+
+// Reported reports whether a reading has come since the last reset.
+func (c *Count) Reported() bool { return c.window.reported }
+
+// Gap is the average time between calls of a size that the quota allows, or 0 if unknown.
+func (c *Count) Gap(size int) time.Duration {
+	perSecond := max(c.perSecond, float64(c.kind.Limit)/max(c.window.length, resolution).Seconds())
+	if perSecond == 0 {
+		return 0
+	}
+	return mono.Seconds(c.cost(c.units(size)) / perSecond)
+}
+
+// Advance begins a new window if the reset has passed.
+func (c *Count) Advance(now mono.Time) {
+	w := &c.window
+	if now < w.reset || c.perSecond > 0 {
+		return
+	}
+	share := c.price.perUnit(false)
+	ranOut := float64(w.lowest) < share
+	c.contended = ranOut && share > contendedPrice && !c.kind.Weighted
+	c.basis = level{c.last, max(float64(c.kind.Limit), c.basis.remaining)}
+	w.reset, w.began, w.reported = now.Add(max(w.length, resolution)), c.last.number, false
+	if ranOut { // a reset frees a whole window or a single call, and only an answer tells which
+		c.basis.remaining, w.reset = c.cost(1), now.Add(resolution)
+	}
+}
+
+// Next is when a call may leave that can wait until giveUp.
+func (c *Count) Next(now mono.Time, size int, giveUp mono.Time) mono.Time {
+	need, left, reset := c.cost(c.units(size)), c.left(now, c.basis), c.window.reset
+	canWait := giveUp > reset && c.window.reported
+	switch {
+	case c.loose:
+		return now
+	case c.perSecond > 0:
+		if c.kind.Weighted { // costs are estimates, so there must be room to err
+			need = min(2*need+c.cost(c.last.units-c.basis.units)/2, float64(c.kind.Limit))
+		}
+		reset = now.Add(mono.Seconds(max(need-left, 0) / c.perSecond))
+	case left < need && (c.inFlight > 0 || c.basis.remaining < 1 || canWait && c.contended):
+	case canWait && left < need+c.demand.reserve(now, reset) && c.demand.calls > 0:
+		reset = min(reset, now.Add(resolution)) // the reserve shrinks as the reset nears
+	case canWait && c.contended:
+		// Each process learns of the reset at its own time, so the first must not take it all.
+		return c.last.Sent.Add(mono.Seconds(need * min(2*resolution, c.window.length/2).Seconds() / float64(max(c.kind.Limit, 1))))
+	default:
+		return now
+	}
+	return min(reset, max(c.last.Sent, c.basis.Sent).Add(recheck))
+}
+
+// Want records that a call has come that can wait until giveUp.
+func (c *Count) Want(now mono.Time, size int, giveUp mono.Time) {
+	if giveUp <= c.window.reset {
+		c.demand.add(now, c.cost(c.units(size)))
+	}
+}
+
+// Send charges a call. [Count.Land] must follow.
+func (c *Count) Send(now mono.Time, size int) Ticket {
+	c.last = Ticket{now, c.last.number + 1, c.last.units + c.units(size), c.Spent(now) && now.Sub(c.basis.Sent) >= recheck}
+	c.inFlight++
+	return c.last
+}
+
+// Land records that a call is no longer in flight.
+func (c *Count) Land() { c.inFlight-- }
+
+// sameWindow reports whether r, which has just come, resets when this count does.
+func (c *Count) sameWindow(now mono.Time, t Ticket, r Reading) bool {
+	return r.Reset == 0 || t.Sent.Add(r.Reset-resolution) <= c.window.reset && c.window.reset < now.Add(r.Reset+resolution)
+}
+
+// live reports whether the window surely has not ended.
+func (c *Count) live(now mono.Time) bool {
+	return c.window.reported && now.Add(2*resolution) < c.window.reset
+}
+
+// rose reports whether r shows that nothing was taken since the lowest reading.
+func (c *Count) rose(t Ticket, r Reading) bool {
+	return t.number > c.window.lowestSeen && r.Remaining >= max(c.window.lowest, 1)
+}
+
+// Contradicts reports whether r cannot come from this counter, which only falls within a window.
+func (c *Count) Contradicts(now mono.Time, t Ticket, r Reading) bool {
+	return c.perSecond == 0 && c.live(now) && c.rose(t, r)
+}
+
+// Explains reports whether this count accounts for a refusal that came with r.
+// It does not if it has plenty left and r resets at another time.
+func (c *Count) Explains(now mono.Time, t Ticket, r Reading) bool {
+	return !c.live(now) || c.perSecond > 0 || c.sameWindow(now, t, r) || c.window.lowest <= c.inFlight+1
+}
+
+// Update takes in a reading, from a call that was refused or not.
+func (c *Count) Update(now mono.Time, t Ticket, r Reading, refused bool) {
+	w := &c.window
+	c.kind, w.length = r, max(w.length, r.Reset)
+	c.loose = !refused && r.Remaining == 0 && (c.loose || t.test)
+	if t.number == 0 { // it left before the quota was known, so any call in flight may have followed it
+		t.units = c.last.units - float64(c.inFlight)
+	}
+	next, reset, sameWindow := level{t, float64(r.Remaining)}, now.Add(r.Reset), c.sameWindow(now, t, r)
+	if r.Reset == 0 {
+		reset = now.Add(resolution)
+	}
+
+	// A bucket's reset is the time until it is full, so it moves away as the count falls.
+	recedes := c.live(now) && !sameWindow && (r.Remaining-w.lowest)*int(reset.Sub(w.reset).Seconds()) < 0
+	if r.Refills || !refused && (c.perSecond > 0 || recedes) {
+		c.refill(next, r, reset)
+		return
+	}
+	c.perSecond = 0
+	switch passed := now > t.Sent.Add(max(r.Reset, resolution)); {
+	case w.began > 0 && t.number <= w.began:
+	case passed && !w.reported: // it says nothing, and no answer will be quicker
+		w.lowest, w.reset = max(r.Limit, w.lowest), min(w.reset, t.Sent.Add(w.length))
+	case passed:
+	case !w.reported, c.rose(t, r), !sameWindow && reset > w.reset:
+		c.basis = next
+		c.price.restart(next)
+		w.reset, w.reported, w.lowest, w.lowestSeen = reset, true, r.Remaining, c.last.number
+	case sameWindow || t.number > w.lowestSeen:
+		if sameWindow && r.Reset > resolution {
+			reset = min(reset, w.reset)
+		}
+		w.reset = reset
+		c.lower(now, next)
+	}
+}
+
+// lower takes in another reading from the same window. Calls overtake each other,
+// so the lowest count is believed until all have landed.
+func (c *Count) lower(now mono.Time, next level) {
+	c.price.add(next, 0)
+	if w := &c.window; int(next.remaining) < w.lowest {
+		w.lowest, w.lowestSeen = int(next.remaining), c.last.number
+	}
+	if c.inFlight == 0 {
+		c.basis = level{c.last, float64(c.window.lowest)}
+	} else if c.left(now, next) < c.left(now, c.basis) {
+		c.basis = next
+	}
+}
+
+// refill takes in a reading from a bucket.
+func (c *Count) refill(next level, r Reading, full mono.Time) {
+	if r.Reset > 0 && r.Limit > r.Remaining {
+		c.perSecond = float64(r.Limit-r.Remaining) / r.Reset.Seconds()
+	}
+	if next.number < c.basis.number {
+		return
+	}
+	c.price.add(next, min(c.perSecond*next.Sent.Sub(c.basis.Sent).Seconds(), float64(r.Limit)-c.basis.remaining))
+	c.basis = next
+	c.window.reset, c.window.reported, c.window.lowest = full, true, r.Remaining
+}

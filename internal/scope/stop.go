@@ -1,0 +1,157 @@
+package scope
+
+import (
+	"math/rand/v2"
+	"time"
+
+	"github.com/sony/gobreaker/v2"
+
+	"github.com/respite/respite/internal/mono"
+)
+
+const (
+	minProbeGap = 100 * time.Millisecond
+	probeGrowth = 4 // the gap is the stop's age over this
+	probeJitter = 8 // and varies either way by the gap over this
+	// probeLease is how long a silent probe is waited for.
+	probeLease = 3 * time.Second
+	// Recheck is the longest that a server's word keeps every call back. One probe
+	// then finds out whether it still holds.
+	Recheck = time.Minute
+	// maxHold bounds how long a hint is remembered. Its own request gets it whole.
+	maxHold = 24 * time.Hour
+)
+
+// Probing is the user's settings for probes.
+type Probing struct {
+	MaxGap  time.Duration
+	RideOut time.Duration // after which callers stop waiting, so a probe leaves then
+}
+
+// A Stop keeps a scope's calls back, bar one probe at a time.
+type Stop struct {
+	held  bool
+	since mono.Time
+	// Attempts up to this number left before the stop, so their failures are old news.
+	after uint64
+
+	firm      bool // it was stated, so only a later attempt's success ends it
+	confirmed bool // a probe has failed
+	hintEnd   mono.Time
+
+	nextProbe  mono.Time
+	probeBegan mono.Time // zero unless a probe is under way
+	probe      uint64    // its attempt's number
+	overdue    bool      // it is the first in so long that the trouble may be long over
+}
+
+// NewStop returns a stop that began at since, when after attempts had left.
+// [Stop.Plan] must follow.
+func NewStop(held bool, since mono.Time, after uint64) *Stop {
+	return &Stop{held: held, since: since, after: after}
+}
+
+// Held says whether it is a hold. If not, it is an open circuit.
+func (s *Stop) Held() bool { return s.held }
+
+// Since is when it began.
+func (s *Stop) Since() mono.Time { return s.since }
+
+// Confirmed reports whether a call that left during the stop has failed too.
+func (s *Stop) Confirmed() bool { return s.confirmed }
+
+// Predates reports whether an attempt left before the stop.
+func (s *Stop) Predates(attempt uint64) bool { return attempt <= s.after }
+
+// EndedBy reports whether an attempt's success ends the stop.
+func (s *Stop) EndedBy(attempt uint64) bool { return !s.firm || !s.Predates(attempt) }
+
+// HintEnd is the time that the server named, or a past one.
+func (s *Stop) HintEnd() mono.Time { return s.hintEnd }
+
+// NextProbe is when a call may go as the probe.
+func (s *Stop) NextProbe() mono.Time {
+	if s.probeBegan != 0 {
+		return max(s.nextProbe, s.probeBegan.Add(probeLease))
+	}
+	return s.nextProbe
+}
+
+// Probing reports whether a probe is under way.
+func (s *Stop) Probing(now mono.Time) bool {
+	return s.probeBegan != 0 && now.Sub(s.probeBegan) < probeLease
+}
+
+// State is half-open while a probe is under way, and otherwise open.
+func (s *Stop) State(now mono.Time) gobreaker.State {
+	if s.Probing(now) {
+		return gobreaker.StateHalfOpen
+	}
+	return gobreaker.StateOpen
+}
+
+// Settled reports whether nothing but the next probe can end the stop. An earlier
+// attempt may, for as long as answers usually take.
+func (s *Stop) Settled(now mono.Time, usual time.Duration) bool {
+	return !s.Probing(now) && (s.firm || now.Sub(s.since) >= usual)
+}
+
+// RideOutEnd is when a call that came at arrived stops waiting for a probe.
+func (s *Stop) RideOutEnd(now, arrived mono.Time, rideOut time.Duration) mono.Time {
+	end := s.since.Add(rideOut)
+	switch {
+	case rideOut == 0 || !s.Probing(now):
+		return end
+	case s.overdue:
+		return max(end, arrived.Add(rideOut))
+	case s.probeBegan <= end:
+		return max(end, s.NextProbe())
+	}
+	return end
+}
+
+// Plan sets the time of the next probe, after a failure with the hint.
+func (s *Stop) Plan(now mono.Time, hint time.Duration, p Probing) {
+	s.probeBegan = 0
+	s.hintEnd = now.Add(min(hint, maxHold))
+	if hint > 0 && s.held {
+		s.nextProbe = now.Add(min(hint, Recheck))
+		return
+	}
+	gap := min(max(now.Sub(s.since)/probeGrowth, minProbeGap), p.MaxGap)
+	s.nextProbe = now.Add(gap - gap/probeJitter + rand.N(2*gap/probeJitter+1))
+	if last := s.since.Add(p.RideOut - minProbeGap); now < last {
+		s.nextProbe = min(s.nextProbe, last)
+	}
+	hint = min(hint, Recheck)
+	s.nextProbe = max(s.nextProbe, now.Add(hint+rand.N(hint/probeJitter+1)))
+}
+
+// Confirm records the failure of a call that left during the stop.
+func (s *Stop) Confirm(now mono.Time, hint time.Duration, p Probing) {
+	s.confirmed = true
+	s.Plan(now, hint, p)
+}
+
+// Extend records a hint that is known to cover the whole scope, and reports whether it is news.
+func (s *Stop) Extend(now mono.Time, hint time.Duration, sent uint64) bool {
+	if now.Add(hint) <= s.hintEnd && s.firm {
+		return false
+	}
+	s.firm, s.after = true, sent
+	s.Plan(now, hint, Probing{})
+	return true
+}
+
+// StartProbe records that an attempt has left as the probe.
+func (s *Stop) StartProbe(now mono.Time, attempt uint64, p Probing) {
+	s.overdue = now.Sub(s.NextProbe()) > p.MaxGap
+	s.probeBegan, s.probe = now, attempt
+}
+
+// EndProbe hands the probe on, if it was this attempt, which has shown nothing.
+func (s *Stop) EndProbe(attempt uint64) {
+	if s.probe == attempt {
+		s.probeBegan = 0
+	}
+}

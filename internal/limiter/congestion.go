@@ -1,6 +1,7 @@
 package limiter
 
 import (
+	"math"
 	"time"
 
 	"github.com/respite/respite/internal/mono"
@@ -29,8 +30,13 @@ type Congestion struct {
 	tightest   time.Duration
 	tightestAt mono.Time
 
-	round   round
-	lastCut time.Duration // the mean answer that made it cut the cap by half; 0 if it did not
+	round  round
+	before cut // the round that began the cuts; zero if the cap last grew
+}
+
+type cut struct {
+	limit int
+	mean  time.Duration
 }
 
 type round struct {
@@ -53,8 +59,14 @@ func (c *Congestion) Send(now mono.Time, timeout time.Duration) {
 	c.inFlight++
 	c.round.peak = max(c.round.peak, c.inFlight)
 	// A timeout that an idle server could hardly meet is not worth slowing others for.
-	if timeout > slowFactor*c.fastest && (timeout < c.tightest || now.Sub(c.tightestAt) > timeoutMemory || c.tightest <= slowFactor*c.fastest) {
-		c.tightest, c.tightestAt = timeout, now
+	if timeout <= slowFactor*c.fastest {
+		return
+	}
+	if timeout < c.tightest || now.Sub(c.tightestAt) > timeoutMemory || c.tightest <= slowFactor*c.fastest {
+		c.tightest = timeout
+	}
+	if timeout/2 < c.tightest {
+		c.tightestAt = now
 	}
 }
 
@@ -108,22 +120,28 @@ func (c *Congestion) watch(now mono.Time, goodput float64) {
 	growing := quickest > c.onset*2
 	if quickest > c.tightest/2 && (growing || c.round.timeouts > 0) {
 		c.limit = max(int(goodput*c.target().Seconds()), 2)
-		c.changed, c.lastCut = now, 0
+		c.changed, c.before = now, cut{}
 	}
 }
 
 func (c *Congestion) steer(now mono.Time) {
 	mean := c.round.total / time.Duration(c.round.answers)
-	switch factor := float64(c.target()) / float64(mean); {
-	case c.lastCut > 0 && mean > c.lastCut*3/4 && c.round.timeouts == 0:
-		// Fewer calls were no quicker, so the slowness is not our doing.
+	factor := min(max(float64(c.target())/float64(mean), 0.5), 2)
+	if factor >= 1 || c.round.timeouts > 0 {
+		c.before = cut{}
+	} else if c.before.limit == 0 {
+		c.before = cut{c.limit, mean}
+	}
+	switch {
+	case c.limit <= (c.before.limit+1)/2 && mean > c.before.mean*3/4:
+		// Half as many calls were no quicker, so the slowness is not our doing.
 		c.limit, c.onset, c.fastest = 0, 0, c.round.quickest
-	case c.limit > 2*c.round.peak && factor > 1:
+	case factor > 1 && c.limit > 2*c.round.peak:
 		c.limit, c.onset = 0, 0
-	case factor < 0.75:
-		c.limit, c.lastCut = max(c.limit/2, 1), mean
+	case factor > 1:
+		c.limit = int(math.Ceil(float64(c.limit) * factor))
 	default:
-		c.limit, c.lastCut = max(int(float64(c.limit)*min(factor, 2)+0.5), 2), 0
+		c.limit = max(int(float64(c.limit)*factor), 1)
 	}
 	c.changed = now
 }

@@ -1,6 +1,7 @@
 package limiter
 
 import (
+	"math"
 	"time"
 
 	"github.com/respite/respite/internal/mono"
@@ -71,7 +72,7 @@ func (l *Limiter) Deliver(now mono.Time, t Ticket) {
 // speeds up a slow start, and says nothing of a measured capacity.
 func (l *Limiter) Encourage() {
 	if l.rate.phase == slowStart {
-		l.rate.grow(l.concurrency.inFlight)
+		l.rate.climb(math.Inf(1), l.concurrency.inFlight)
 	}
 }
 

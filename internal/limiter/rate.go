@@ -19,7 +19,7 @@ const (
 
 const (
 	// startRate, in calls a second, is where a slow start begins if nothing is known.
-	startRate = 20
+	startRate = 15
 	// minRate, in calls a second, still tries a closed window every five seconds.
 	minRate = 0.2
 	// rampStep is the most that one success adds to a ramp, in calls a second. It
@@ -53,6 +53,7 @@ type rate struct {
 
 	capacity float64 // in calls a second; 0 if it has not been measured
 	plateau  float64 // calls from the start of the cruise until it is at the capacity
+	proven   float64 // a rate that has surely been delivered of late
 	ceiling  float64 // the rate at the last alarm
 	alarmed  phase   // and the phase
 
@@ -108,7 +109,7 @@ func (r *rate) progress() float64 {
 // test returns what to look for, and whether the rate is safely under the capacity.
 func (r *rate) test() (t test, safe bool) {
 	if r.phase == cruise {
-		return expectant, r.progress() < -0.5
+		return expectant, r.progress() < -0.5 && r.perSecond <= r.proven
 	}
 	return sceptical, false
 }
@@ -124,26 +125,20 @@ func (r *rate) deliver(now mono.Time, call uint64, inFlight int) {
 	case recovery:
 		r.recover(now, inFlight)
 	case slowStart:
-		r.grow(inFlight)
+		r.climb(math.Inf(1), inFlight)
 	case cruise:
 		x := r.progress()
-		r.climb(r.capacity * (1 + dip*x*x*x))
+		r.climb(r.capacity*(1+dip*x*x*x), inFlight)
 	}
 }
 
-// grow multiplies the rate by e in each round trip and a few calls more.
-func (r *rate) grow(inFlight int) {
+// climb raises the rate, by at most a factor of e in each round trip and a few calls more.
+func (r *rate) climb(to float64, inFlight int) {
+	step := r.perSecond / float64(minPlateau+inFlight)
 	if r.ramp {
-		r.climb(2 * r.perSecond)
-	} else {
-		r.climb(r.perSecond * (1 + 1/float64(minPlateau+inFlight)))
+		step = min(r.perSecond/knob("RN", 30), rampStep)
 	}
-}
-
-func (r *rate) climb(to float64) {
-	if r.ramp {
-		to = min(to, r.perSecond+rampStep)
-	}
+	to = min(to, r.perSecond+step)
 	r.perSecond = min(max(to, minRate), float64(time.Second))
 }
 
@@ -209,10 +204,10 @@ func (r *rate) recover(now mono.Time, inFlight int) {
 		best = run
 	}
 	r.capacity = max(min(best.perSecond(now), r.ceiling), minRate)
+	r.proven = max(r.proven*knob("PD", 0.8), r.capacity*(1-1/max(best.delivered, 1)))
 	evidence := best.delivered
 	if r.alarmed == cruise && !window { // the further it climbed, the less its average says
 		evidence *= math.Pow(r.capacity/r.ceiling, 3)
-		r.capacity = max(r.capacity, r.ceiling/2)
 	}
 	r.plateau = max(min(2*evidence, maxPlateau), minPlateau, plateauTrips*float64(inFlight))
 	r.change(cruise, r.capacity*(1-dip))

@@ -42,6 +42,8 @@ type Count struct {
 	loose     bool    // the server does not enforce it
 	contended bool    // others spend it too, and the last window ran out
 
+	spentAt mono.Time // when a reading last showed too little for another call
+
 	last     Ticket
 	inFlight int
 
@@ -117,14 +119,18 @@ func (c *Count) Advance(now mono.Time) {
 	if now < w.reset || c.perSecond > 0 {
 		return
 	}
-	share := c.price.perUnit(false)
-	ranOut := float64(w.lowest) < share
-	c.contended = ranOut && share > contendedPrice && !c.kind.Weighted
-	c.basis = level{c.last, max(float64(c.kind.Limit), c.basis.remaining)}
+	left := max(float64(c.kind.Limit), c.basis.remaining)
 	w.reset, w.began, w.reported = now.Add(max(w.length, resolution)), c.last.number, false
-	if ranOut { // a reset frees a whole window or a single call, and only an answer tells which
-		c.basis.remaining, w.reset = c.cost(1), now.Add(resolution)
+	c.contended = c.runsOut(now) && c.price.perUnit(false) > contendedPrice && !c.kind.Weighted
+	if c.runsOut(now) { // a reset frees a whole window or a single call, and only an answer tells which
+		left, w.reset = max(c.left(now, c.basis), c.cost(1)), now.Add(resolution)
 	}
+	c.basis = level{c.last, left}
+}
+
+// runsOut reports whether the quota has been spent in the last two windows.
+func (c *Count) runsOut(now mono.Time) bool {
+	return now.Sub(c.spentAt) < 2*(c.window.length+resolution)
 }
 
 // Next is when a call may leave that can wait until giveUp.
@@ -132,7 +138,7 @@ func (c *Count) Next(now mono.Time, size int, giveUp mono.Time) mono.Time {
 	need, left, reset := c.cost(c.units(size)), c.left(now, c.basis), c.window.reset
 	canWait := giveUp > reset && c.window.reported
 	switch {
-	case c.loose:
+	case c.loose, c.perSecond == 0 && !c.runsOut(now) && c.window.length <= 2*resolution && now.Sub(c.basis.Sent) > resolution/2:
 		return now
 	case c.perSecond > 0:
 		if c.kind.Weighted { // costs are estimates, so there must be room to err
@@ -217,7 +223,7 @@ func (c *Count) Update(now mono.Time, t Ticket, r Reading, refused bool) {
 	switch passed := now > t.Sent.Add(max(r.Reset, resolution)); {
 	case w.began > 0 && t.number <= w.began:
 	case passed && !w.reported: // it says nothing, and no answer will be quicker
-		w.lowest, w.reset = max(r.Limit, w.lowest), min(w.reset, t.Sent.Add(w.length))
+		c.spentAt = 0
 	case passed:
 	case !w.reported, c.rose(t, r), !sameWindow && reset > w.reset:
 		c.basis = next
@@ -229,6 +235,9 @@ func (c *Count) Update(now mono.Time, t Ticket, r Reading, refused bool) {
 		}
 		w.reset = reset
 		c.lower(now, next)
+	}
+	if w.reported && float64(w.lowest) < c.price.perUnit(c.kind.Weighted) {
+		c.spentAt = now
 	}
 }
 

@@ -123,5 +123,6 @@ func (c *call) finish(end *stop) (*http.Response, error) {
 func (c *call) close() {
 	c.last.dropResponse()
 	c.permit.Release()
+	c.admission.End()
 	c.body.close(c.original)
 }

@@ -34,6 +34,7 @@ type Call struct {
 	target           scope.Target
 	keys             scope.Keys
 	described, keyed bool
+	live             *origin // that counts it as under way
 	attempts         int
 	failedAt         mono.Time
 	waited           time.Duration
@@ -129,6 +130,10 @@ func (c *Controller) Acquire(ctx context.Context, call *Call, p *Permit, describ
 		now, call.keyed = mono.Now(), false
 	}
 	o := c.lockFor(now, call, describe)
+	if call.live == nil {
+		call.live = o
+		o.calls++
+	}
 	if len(o.nodes) == 0 && !c.config.Limit.Declared() && !o.congestion.Active() {
 		o.issue(now, call, p)
 		o.mu.Unlock()
@@ -136,6 +141,23 @@ func (c *Controller) Acquire(ctx context.Context, call *Call, p *Permit, describ
 	}
 	r := o.newRequest(now, call)
 	return c.queue(ctx, o, &r, p, describe, sleep)
+}
+
+// End says that the call will make no more attempts.
+func (call *Call) End() {
+	if o := call.live; o != nil {
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		call.end()
+	}
+}
+
+// end requires the origin's mutex.
+func (call *Call) end() {
+	if call.live != nil {
+		call.live.calls--
+		call.live = nil
+	}
 }
 
 // lockFor returns the call's origin, with its mutex held.

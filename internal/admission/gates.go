@@ -225,7 +225,7 @@ func (o *origin) pass(now mono.Time, r *request, gates []gate, p *Permit) {
 		}
 	}
 	if r.waiter != nil {
-		r.waiter.Serve(now)
+		r.waiter.Serve(now, o.calls)
 	}
 }
 

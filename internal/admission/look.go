@@ -10,7 +10,7 @@ import (
 
 const (
 	// shedAfter is how long a call without patience waits in a standing queue.
-	shedAfter = 20 * time.Second
+	shedAfter = 15 * time.Second
 	// minSpread is the least window over which refused calls are told to return.
 	minSpread = 500 * time.Millisecond
 
@@ -62,7 +62,7 @@ func (o *origin) look(now mono.Time, r *request, p *Permit) step {
 
 	switch {
 	case s.refused && r.waiter != nil:
-		r.waiter.LeaveAllBut()
+		r.waiter.Expire()
 	case s.refused:
 	case first >= 0:
 		r.stand(now, gates[:first+1])
@@ -126,7 +126,7 @@ func (r *request) waitLimit(g *gate) mono.Time {
 		return r.giveUp
 	case g.waitUntil != 0:
 		return min(r.giveUp, g.waitUntil)
-	case g.queue.Standing() && g.reason != RecoveryRamp:
+	case g.queue.Standing(r.rank) && g.reason != RecoveryRamp:
 		return min(r.giveUp, r.arrived.Add(shedAfter-r.waited))
 	}
 	return r.giveUp
@@ -147,7 +147,7 @@ func (r *request) stand(now mono.Time, gates []gate) {
 		keep = append(keep, &gates[i].queue)
 	}
 	r.waiter.LeaveAllBut(keep...)
-	r.waiter.Join(now, &last.queue, r.rankAt(last), r.attempts > 0)
+	r.waiter.Join(now, &last.queue, r.rankAt(last), r.live.calls)
 }
 
 // returnAt spreads out the calls that a gate turns away. Jobs that do not wait

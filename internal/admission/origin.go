@@ -21,6 +21,7 @@ type origin struct {
 
 	mu        sync.Mutex
 	forgotten bool
+	calls     int    // under way, whether in flight or waiting
 	sent      uint64 // attempts so far, which orders them where the time may tie
 
 	usedAt, answeredAt, troubledAt mono.Time
@@ -170,7 +171,7 @@ func (n *node) heldUntil(now mono.Time) (until mono.Time) {
 }
 
 func (o *origin) end() mono.Time {
-	if o.congestion.InFlight() > 0 || o.congested.queue.Len() > 0 {
+	if o.calls > 0 {
 		return mono.Never
 	}
 	return max(o.usedAt, o.limit.end())

@@ -72,6 +72,9 @@ func (c *Controller) Record(call *Call, p *Permit, result Result, describe Descr
 	if uneventful && len(o.nodes) == 0 && !p.gated {
 		o.land(p)
 		o.measure(now, p)
+		if !result.Retryable {
+			call.end()
+		}
 		o.mu.Unlock()
 		*p = Permit{}
 		return Effect{}
@@ -146,6 +149,9 @@ func (o *origin) record(r *report) {
 	defer o.mu.Unlock()
 	defer r.permit.discard()
 	o.land(r.permit)
+	if r.Kind == Answered && !r.Retryable {
+		r.call.end()
+	}
 
 	switch r.Kind {
 	case Answered:

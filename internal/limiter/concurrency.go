@@ -21,7 +21,8 @@ type concurrency struct {
 
 	accepted, latest int // the highest level that has lately succeeded, and the same since it was renewed
 	successes        int
-	struckAt         int // successes at the last strike
+	struckAt         int    // successes at the last strike
+	struck           uint64 // calls sent by then
 	strikes          int
 	extra            int // calls beyond accepted that may try
 }
@@ -82,15 +83,15 @@ func (c *concurrency) deliver(call uint64) {
 }
 
 // refuse reports whether the cap explains the refusal.
-func (c *concurrency) refuse(call uint64, mayCap bool) (explained bool) {
+func (c *concurrency) refuse(call, sent uint64, mayCap bool) (explained bool) {
 	f, _ := c.land(call, true)
 	if !mayCap || c.accepted == 0 || f.level <= c.accepted {
 		c.strikes = max(c.strikes-1, 0)
 		return false
 	}
-	if c.successes > c.struckAt { // a run of refusals is one event
-		c.strikes = min(c.strikes+1, maxStrikes)
+	if call > c.struck && c.successes > c.struckAt { // a round trip, or a run of refusals, is one event
+		c.strikes, c.struck = min(c.strikes+1, maxStrikes), sent
 	}
 	c.struckAt, c.extra = c.successes, 0
-	return c.capped()
+	return f.test || c.confirmed()
 }

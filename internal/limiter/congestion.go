@@ -30,13 +30,9 @@ type Congestion struct {
 	tightest   time.Duration
 	tightestAt mono.Time
 
-	round  round
-	before cut // the round that began the cuts; zero if the cap last grew
-}
-
-type cut struct {
-	limit int
-	mean  time.Duration
+	round   round
+	goodput float64 // answers a second when the cap began
+	futile  int     // rounds in a row in which fewer calls were no quicker
 }
 
 type round struct {
@@ -49,9 +45,6 @@ func (c *Congestion) Active() bool { return c.limit > 0 }
 
 // Full reports whether a call must wait for another to land.
 func (c *Congestion) Full() bool { return c.Active() && c.inFlight >= c.limit }
-
-// InFlight is the number of calls that have been sent and have not landed.
-func (c *Congestion) InFlight() int { return c.inFlight }
 
 // Send records that a call left, whose caller allows it timeout in all.
 // [Congestion.Land] must follow.
@@ -100,7 +93,7 @@ func (c *Congestion) Answer(now, sent mono.Time, goodput float64) {
 
 // Timeout records that a call that left at sent has run out of time.
 func (c *Congestion) Timeout(now, sent mono.Time) {
-	if sent >= c.changed && now.Sub(sent) > slowFactor*c.fastest {
+	if sent >= c.changed && now.Sub(sent) > c.tightest-c.tightest/10 { // else it spent its time in our queue
 		c.round.timeouts++
 	}
 }
@@ -120,21 +113,20 @@ func (c *Congestion) watch(now mono.Time, goodput float64) {
 	growing := quickest > c.onset*2
 	if quickest > c.tightest/2 && (growing || c.round.timeouts > 0) {
 		c.limit = max(int(goodput*c.target().Seconds()), 2)
-		c.changed, c.before = now, cut{}
+		c.changed, c.goodput, c.futile = now, goodput, 0
 	}
 }
 
 func (c *Congestion) steer(now mono.Time) {
 	mean := c.round.total / time.Duration(c.round.answers)
 	factor := min(max(float64(c.target())/float64(mean), 0.5), 2)
-	if factor >= 1 || c.round.timeouts > 0 {
-		c.before = cut{}
-	} else if c.before.limit == 0 {
-		c.before = cut{c.limit, mean}
+	// A server with a queue delivers as much under the cap as it did without.
+	c.futile++
+	if factor >= 1 || c.round.timeouts > 0 || float64(c.limit)/mean.Seconds() > c.goodput/2 {
+		c.futile = 0
 	}
 	switch {
-	case c.limit <= (c.before.limit+1)/2 && mean > c.before.mean*3/4:
-		// Half as many calls were no quicker, so the slowness is not our doing.
+	case c.futile >= 2: // the slowness is not our doing
 		c.limit, c.onset, c.fastest = 0, 0, c.round.quickest
 	case factor > 1 && c.limit > 2*c.round.peak:
 		c.limit, c.onset = 0, 0
@@ -144,4 +136,5 @@ func (c *Congestion) steer(now mono.Time) {
 		c.limit = max(int(float64(c.limit)*factor), 1)
 	}
 	c.changed = now
+
 }

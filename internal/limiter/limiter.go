@@ -80,11 +80,11 @@ func (l *Limiter) Encourage() {
 // deliveries a second, from which a search for the rate starts.
 func (l *Limiter) Refuse(now mono.Time, t Ticket, goodput float64) {
 	// A ramp's levels rise all the time, so each refusal would seem to come at a new one.
-	explained := l.concurrency.refuse(uint64(t), !l.rate.ramp)
+	explained := l.concurrency.refuse(uint64(t), l.rate.sent, !l.rate.ramp)
 	switch {
 	case !explained:
 		l.rate.refuse(now, uint64(t), goodput)
-	case l.concurrency.confirmed() && l.rate.phase != off:
+	case l.concurrency.confirmed() && l.rate.capacity > 0:
 		l.rate.change(slowStart, l.rate.perSecond) // what it measured was this cap
 	}
 }

@@ -89,7 +89,7 @@ func (r *rate) send(now mono.Time, inFlight int, waited bool) uint64 {
 	}
 	unneeded := r.sent-r.delayed > uint64(calmCalls+2*inFlight) && r.phase != recovery
 	if unneeded || now.Sub(r.delayedAt) > max(calmTime, calmCalls*r.gap()) {
-		r.phase, r.capacity = off, 0
+		r.phase, r.capacity, r.proven = off, 0, 0
 	}
 	r.pacer.Send(now, r.gap(), waited)
 	return r.sent
@@ -136,7 +136,7 @@ func (r *rate) deliver(now mono.Time, call uint64, inFlight int) {
 func (r *rate) climb(to float64, inFlight int) {
 	step := r.perSecond / float64(minPlateau+inFlight)
 	if r.ramp {
-		step = min(r.perSecond/knob("RN", 30), rampStep)
+		step = min(r.perSecond/(3*minPlateau), rampStep)
 	}
 	to = min(to, r.perSecond+step)
 	r.perSecond = min(max(to, minRate), float64(time.Second))
@@ -147,7 +147,6 @@ func (r *rate) change(to phase, perSecond float64) {
 	if to == slowStart {
 		r.capacity = 0
 	}
-	dbg(r)
 }
 
 // refuse records a refusal. Goodput is an upper bound on the recent deliveries a second.
@@ -169,7 +168,7 @@ func (r *rate) refuse(now mono.Time, call uint64, goodput float64) {
 		r.change(slowStart, r.ceiling) // slowing down was no cure, so it is undone
 	case r.detector.alarmed():
 		r.alarm(now, goodput)
-	case wasChancy:
+	case wasChancy && r.detector.sum < threshold/2:
 		r.pacer.Refund(r.gap()) // so that the rate is one of deliveries
 	}
 }
@@ -204,7 +203,7 @@ func (r *rate) recover(now mono.Time, inFlight int) {
 		best = run
 	}
 	r.capacity = max(min(best.perSecond(now), r.ceiling), minRate)
-	r.proven = max(r.proven*knob("PD", 0.8), r.capacity*(1-1/max(best.delivered, 1)))
+	r.proven = max(r.proven, r.capacity*(1-1/max(best.delivered, 1)))
 	evidence := best.delivered
 	if r.alarmed == cruise && !window { // the further it climbed, the less its average says
 		evidence *= math.Pow(r.capacity/r.ceiling, 3)

@@ -230,7 +230,7 @@ func (c *Count) Update(now mono.Time, t Ticket, r Reading, refused bool) {
 		c.price.restart(next)
 		w.reset, w.reported, w.lowest, w.lowestSeen = reset, true, r.Remaining, c.last.number
 	case sameWindow || t.number > w.lowestSeen:
-		if sameWindow && r.Reset > resolution {
+		if sameWindow && r.Reset > 0 {
 			reset = min(reset, w.reset)
 		}
 		w.reset = reset

@@ -13,35 +13,33 @@ import (
 	"github.com/respite/respite/internal/mono"
 )
 
-// A queue stands once its backlog has set a new high in several seconds. One
-// burst sets one, and a pool of workers never has more than one call each, so
-// neither stands, however long it waits.
+// A rank stands once it has grown, and the calls under way with it, at several
+// checks. One burst grows it once, and a pool of workers never has more than one
+// call each, so neither stands, however long it waits.
 const (
 	checkInterval = time.Second
-	highsToStand  = 3
-	checksToDrain = 5 // in a row without a new high
 	// stallInterval is how often a queue that serves nobody is checked. A gate may
 	// well stay shut for a minute, and then let everyone through.
 	stallInterval = time.Minute
+	highsToStand  = 3
+	// After so many checks without growth, it must show again that it stands.
+	calmChecks = 15
 )
 
 // A Queue holds one place for each blocked goroutine. The zero value is empty.
 type Queue struct {
 	ranks    []*rank // in order, and none empty
 	reversed bool
-	growth   growth
 }
 
 type rank struct {
 	number  int
 	waiters list.List
-}
 
-// growth follows the backlog since the queue was last empty.
-type growth struct {
-	backlog, high int // those who joined, less those who were served
-	highs, calm   int
-	checked       mono.Time
+	checked            mono.Time
+	expired            int // waiters that gave up while it did not stand, and so are part of its growth
+	longest, mostCalls int // at any check
+	highs, calm        int // checks that beat both, and checks since
 }
 
 // A Waiter may keep its place in one queue while it stands in the next. That way
@@ -68,19 +66,36 @@ func (w *Waiter) In(q *Queue) bool {
 	return w != nil && slices.ContainsFunc(w.places, func(p place) bool { return p.queue == q })
 }
 
-// Join gives w a place in q, unless it has one. A retry is no new demand.
-func (w *Waiter) Join(now mono.Time, q *Queue, number int, retry bool) {
+// Join gives w a place in q, unless it has one. Calls is how many are under way in all.
+func (w *Waiter) Join(now mono.Time, q *Queue, number, calls int) {
 	if w.In(q) {
 		return
 	}
-	i, found := slices.BinarySearchFunc(q.ranks, number, func(r *rank, n int) int { return r.number - n })
+	i, found := q.find(number)
 	if !found {
-		q.ranks = slices.Insert(q.ranks, i, &rank{number: number})
+		q.ranks = slices.Insert(q.ranks, i, &rank{number: number, checked: now, mostCalls: calls})
 	}
-	if !retry {
-		q.growth.join(now)
+	r := q.ranks[i]
+	w.places = append(w.places, place{q, r, r.waiters.PushBack(w)})
+	r.check(now, stallInterval, calls)
+}
+
+// Serve takes w out of all its queues, because its turn has come.
+func (w *Waiter) Serve(now mono.Time, calls int) {
+	for _, p := range w.places {
+		p.rank.check(now, checkInterval, calls)
 	}
-	w.places = append(w.places, place{q, q.ranks[i], q.ranks[i].waiters.PushBack(w)})
+	w.LeaveAllBut()
+}
+
+// Expire takes w out of all its queues, because it can wait no longer.
+func (w *Waiter) Expire() {
+	for _, p := range w.places {
+		if !p.rank.standing() {
+			p.rank.expired++
+		}
+	}
+	w.LeaveAllBut()
 }
 
 // LeaveAllBut takes w out of every queue that is not in keep.
@@ -89,77 +104,49 @@ func (w *Waiter) LeaveAllBut(keep ...*Queue) {
 	for _, p := range w.places {
 		if slices.Contains(keep, p.queue) {
 			kept = append(kept, p)
-		} else {
-			p.queue.remove(w, p)
+			continue
 		}
+		p.rank.waiters.Remove(p.element)
+		p.queue.ranks = slices.DeleteFunc(p.queue.ranks, func(r *rank) bool { return r.waiters.Len() == 0 })
+		p.queue.Wake()
 	}
 	w.places = kept
 }
 
-// Serve takes w out of all its queues, because its turn has come.
-func (w *Waiter) Serve(now mono.Time) {
-	for _, p := range w.places {
-		p.queue.growth.serve(now)
-		p.queue.remove(w, p)
-		p.queue.Wake() // the order may have turned
-	}
-	w.places = nil
-}
-
-func (q *Queue) remove(w *Waiter, p place) {
-	wasFirst := q.first() == w
-	p.rank.waiters.Remove(p.element)
-	if p.rank.waiters.Len() == 0 {
-		q.ranks = slices.DeleteFunc(q.ranks, func(r *rank) bool { return r == p.rank })
-	}
-	if len(q.ranks) == 0 {
-		q.growth = growth{}
-	}
-	if wasFirst {
-		q.Wake()
-	}
-}
-
-func (g *growth) join(now mono.Time) {
-	g.backlog++
-	g.check(now, stallInterval)
-}
-
-func (g *growth) serve(now mono.Time) {
-	g.backlog--
-	g.check(now, checkInterval)
-}
-
-func (g *growth) check(now mono.Time, interval time.Duration) {
-	first := g.checked == 0
-	if now.Sub(g.checked) < interval {
+func (r *rank) check(now mono.Time, interval time.Duration, calls int) {
+	if now.Sub(r.checked) < interval {
 		return
 	}
-	g.checked = now
-	if first {
-		return
-	}
-	g.calm++
-	if g.backlog > g.high {
-		g.high = g.backlog
-		g.highs++
-		g.calm = 0
-	}
-	if g.calm >= checksToDrain {
-		g.highs = 0
+	r.checked = now
+	r.calm++
+	length, calls := r.waiters.Len()+r.expired, calls+r.expired
+	switch {
+	case length > r.longest && calls > r.mostCalls:
+		r.longest, r.mostCalls, r.highs, r.calm = length, calls, r.highs+1, 0
+	case r.standing() && r.calm >= calmChecks:
+		r.longest, r.mostCalls, r.highs, r.calm = length, calls, highsToStand-1, 0
+	case !r.standing() && r.calm >= highsToStand:
+		r.longest, r.mostCalls, r.highs = max(r.longest, length), max(r.mostCalls, calls), 0
 	}
 }
 
-// Standing reports whether more keeps arriving than is served.
-func (q *Queue) Standing() bool { return q.growth.highs >= highsToStand }
+func (r *rank) standing() bool { return r.highs >= highsToStand }
+
+func (q *Queue) find(number int) (int, bool) {
+	return slices.BinarySearchFunc(q.ranks, number, func(r *rank, n int) int { return r.number - n })
+}
+
+// Standing reports whether more keeps arriving at a rank than is served.
+func (q *Queue) Standing(number int) bool {
+	i, found := q.find(number)
+	return found && q.ranks[i].standing()
+}
 
 // Reverse says whether the newest go first even though the queue does not stand.
 func (q *Queue) Reverse(reversed bool) {
 	q.reversed = reversed
 	q.Wake()
 }
-
-func (q *Queue) newestFirst() bool { return q.reversed || q.Standing() }
 
 // Len is the number of waiters.
 func (q *Queue) Len() (n int) {
@@ -172,7 +159,7 @@ func (q *Queue) Len() (n int) {
 // Ahead is how many would go before a newcomer of the given rank.
 func (q *Queue) Ahead(number int) (n int) {
 	for _, r := range q.ranks {
-		if r.number < number || r.number == number && !q.newestFirst() {
+		if r.number < number || r.number == number && !q.reversed && !r.standing() {
 			n += r.waiters.Len()
 		}
 	}
@@ -188,10 +175,10 @@ func (q *Queue) Blocks(w *Waiter, number int) bool {
 }
 
 func (q *Queue) first() *Waiter {
-	if len(q.ranks) == 0 {
+	switch {
+	case len(q.ranks) == 0:
 		return nil
-	}
-	if q.newestFirst() {
+	case q.reversed || q.ranks[0].standing():
 		return q.ranks[0].waiters.Back().Value.(*Waiter)
 	}
 	return q.ranks[0].waiters.Front().Value.(*Waiter)

@@ -86,14 +86,13 @@ func (c *call) record() {
 		}
 	}
 	result := admission.Result{Kind: a.kind(), Hint: a.verdict.Wait, Retryable: a.verdict.Retry != RetryNever}
-	var readings [admission.MaxQuotas]quota.Reading
+	quotas := make([]quota.Reading, 0, admission.MaxQuotas)
 	for _, q := range a.quotas.All() {
 		if q.Remaining < ratehdr.Plenty || q.Weighted || c.permit.Counted {
-			result.Quotas = readings[:len(result.Quotas)+1]
-			readings[len(result.Quotas)-1] = quota.Reading(q)
+			quotas = append(quotas, quota.Reading(q))
 		}
 	}
-	a.effect = c.transport.engine.Record(&c.admission, &c.permit, result, c.target)
+	a.effect = c.transport.engine.Record(&c.admission, &c.permit, result, quotas, c.target)
 }
 
 // kind refines the verdict's Health for the engine.

@@ -75,13 +75,17 @@ func (c *call) try() {
 		c.emit(Event{Kind: EventProbe, Attempt: c.attempts, Reason: ReasonCircuitOpen})
 	}
 	hedged := c.config.hedging != nil && c.mayHedge()
+	var hedgeDelay time.Duration
+	if hedged {
+		hedgeDelay = c.hedgeDelay()
+	}
 	if err := c.begin(a); err != nil {
 		a.Err, a.verdict = err, faultVerdicts[httperr.Body]
 		c.permit.Release()
 		return
 	}
 	if hedged {
-		c.race()
+		c.race(hedgeDelay)
 		return
 	}
 	a.send(c.req.Context(), c.transport.base, c.config.attemptTimeout)

@@ -35,9 +35,9 @@ func (c *call) mayHedge() bool {
 
 // race sends the call's attempt, and a hedge if it is slow. The first final
 // answer becomes the call's; failing that, the last.
-func (c *call) race() {
+func (c *call) race(delay time.Duration) {
 	engine, began := c.transport.engine, time.Now()
-	timer := time.NewTimer(c.hedgeDelay())
+	timer := time.NewTimer(delay)
 	defer timer.Stop()
 
 	ended := make(chan *runner, 2)

@@ -37,7 +37,8 @@ type Call struct {
 	live             *origin // that counts it as under way
 	attempts         int
 	failedAt         mono.Time
-	waited           time.Duration
+	waited           time.Duration // before this attempt
+	wait
 }
 
 // Describe says what a call asks for. It is called once at most, only if that
@@ -110,17 +111,16 @@ type Decision struct {
 	RetryIn   time.Duration
 }
 
-// A request is a call's way through its gates, for one attempt.
-type request struct {
-	*Call
+// A wait is a call's way through its gates, for one attempt.
+type wait struct {
 	arrived mono.Time
 	giveUp  mono.Time // when it has too little time left to be worth sending
+	bypass  mono.Time // when it stops waiting for a limit that is only a guess
 	rank    int
+	atOnce  bool // it is a hedge, which goes now or never
 
 	waiter *waitq.Waiter // nil until it has to wait
 	asked  mono.Time     // when it asked the fleet for the token that it has; else zero
-	bypass mono.Time     // when it stops waiting for a limit that is only a guess
-	atOnce bool          // it is a hedge, which goes now or never
 }
 
 // Acquire waits until the call may make an attempt, and fills in p.
@@ -139,8 +139,8 @@ func (c *Controller) Acquire(ctx context.Context, call *Call, p *Permit, describ
 		o.mu.Unlock()
 		return Decision{}
 	}
-	r := o.newRequest(now, call)
-	return c.queue(ctx, o, &r, p, describe, sleep)
+	o.beginWait(now, call)
+	return c.queue(ctx, o, call, p, describe, sleep)
 }
 
 // End says that the call will make no more attempts.
@@ -177,8 +177,8 @@ func (call *Call) describe(describe Describe) {
 	}
 }
 
-func (o *origin) newRequest(now mono.Time, call *Call) request {
-	r := request{Call: call, arrived: now, giveUp: call.Cutoff, bypass: mono.Never}
+func (o *origin) beginWait(now mono.Time, call *Call) {
+	r := wait{arrived: now, giveUp: call.Cutoff, bypass: mono.Never}
 	// Shorter timeouts go first. Those within a factor of two or so count as equal.
 	total := call.Deadline.Sub(call.Start)
 	r.rank = 2 * (bits.Len64(uint64(max(total, 0))) - 64*call.Priority)
@@ -192,64 +192,64 @@ func (o *origin) newRequest(now mono.Time, call *Call) request {
 	if call.NoWait {
 		r.giveUp, r.bypass = min(r.giveUp, now.Add(briefWait)), mono.Never
 	}
-	return r
+	call.wait = r
 }
 
 // queue is the one place where a call waits on others. It unlocks o.
-func (c *Controller) queue(ctx context.Context, o *origin, r *request, p *Permit, describe Describe, sleep Sleep) (d Decision) {
+func (c *Controller) queue(ctx context.Context, o *origin, call *Call, p *Permit, describe Describe, sleep Sleep) (d Decision) {
 	var waits [Concurrency + 1]time.Duration
-	for now := r.arrived; ; {
-		next := o.look(now, r, p)
+	for now := call.arrived; ; {
+		next := o.look(now, call, p)
 		o.mu.Unlock()
 		if next.reason == 0 || next.refused {
 			d.Refused, d.RetryIn = next.reason, next.retryIn
-			r.waited += d.Waited
+			call.waited += d.Waited
 			c.announceProbe(o, p)
 			return d
 		}
 
 		var present bool
 		if next.needsToken != nil {
-			present = c.takeToken(ctx, o, r, next.needsToken)
+			present = c.takeToken(ctx, o, call, next.needsToken)
 		} else {
-			present = sleep(next.lookAgain, r.waiter.Woken())
+			present = sleep(next.lookAgain, call.waiter.Woken())
 		}
 		began := now
 		now = mono.Now()
 		if next.needsToken == nil || now.Sub(began) > fleetRoundTrip {
-			d.Waited = now.Sub(r.arrived)
+			d.Waited = now.Sub(call.arrived)
 			waits[next.reason] += now.Sub(began) + 1
 			if waits[next.reason] > waits[d.WaitedFor] {
 				d.WaitedFor = next.reason
 			}
 		}
 		if !present {
-			o.leave(r)
+			o.leave(call)
 			return d
 		}
 		o.mu.Lock() // a waiter keeps its origin from being forgotten
-		if !r.described && o.needsTarget() {
+		if !call.described && o.needsTarget() {
 			o.mu.Unlock()
-			o.describeWaiter(r, describe)
+			o.describeWaiter(call, describe)
 			o.mu.Lock()
 		}
 	}
 }
 
 // describeWaiter takes r out of its queues if the user's code panics.
-func (o *origin) describeWaiter(r *request, describe Describe) {
+func (o *origin) describeWaiter(call *Call, describe Describe) {
 	defer func() {
-		if !r.described {
-			o.leave(r)
+		if !call.described {
+			o.leave(call)
 		}
 	}()
-	r.describe(describe)
+	call.describe(describe)
 }
 
-func (o *origin) leave(r *request) {
+func (o *origin) leave(call *Call) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	r.waiter.LeaveAllBut()
+	call.waiter.LeaveAllBut()
 }
 
 // issue counts an attempt that has passed its gates.

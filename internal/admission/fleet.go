@@ -98,10 +98,10 @@ func (c *Controller) Apply(notice Notice) Change {
 
 // takeToken asks the fleet for the request's share of the rate limit, and
 // reports whether the caller is still there.
-func (c *Controller) takeToken(ctx context.Context, o *origin, r *request, limit *declared) bool {
+func (c *Controller) takeToken(ctx context.Context, o *origin, call *Call, limit *declared) bool {
 	var account uint64
 	if c.config.Limit.ByAccount {
-		account = r.target.Account
+		account = call.target.Account
 	}
 	asked := mono.Now()
 	if wait := c.config.Take(ctx, o.name, account); wait > 0 {
@@ -109,7 +109,7 @@ func (c *Controller) takeToken(ctx context.Context, o *origin, r *request, limit
 		defer o.mu.Unlock()
 		limit.fleetDue = max(limit.fleetDue, mono.Now().Add(wait))
 	} else {
-		r.asked = asked
+		call.asked = asked
 	}
 	return ctx.Err() == nil
 }

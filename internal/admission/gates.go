@@ -38,28 +38,28 @@ type gate struct {
 }
 
 // findGates lists a request's gates, from the fewest sharers to the most.
-func (o *origin) findGates(now mono.Time, r *request) []gate {
-	found := o.find(r.Call)
-	circuit, ramp := o.circuitOver(now, r, &found), rampOver(r.Call, &found)
+func (o *origin) findGates(now mono.Time, call *Call) []gate {
+	found := o.find(call)
+	circuit, ramp := o.circuitOver(now, call, &found), rampOver(call, &found)
 	gates := o.gates[:0]
 	for i, n := range &found {
 		level := scope.Level(i)
 		switch {
 		case n == nil:
-		case n == circuit, n.stop != nil && level.Held():
-			gates = append(gates, o.stopGate(now, r, n, level))
+		case n == circuit, n.stop != nil && level.Held() && !o.lapsed(now, n):
+			gates = append(gates, o.stopGate(now, call, n, level))
 		case n == ramp:
-			gates = append(gates, n.ramp.gate(now, r, RecoveryRamp, level))
+			gates = append(gates, n.ramp.gate(now, call, RecoveryRamp, level))
 		}
 		if n != nil && n.throttle != nil && (ramp == nil || n.throttle.Measured()) {
-			gates = append(gates, n.throttle.gate(now, r, Learned, level))
+			gates = append(gates, n.throttle.gate(now, call, Learned, level))
 		}
 		if level != scope.Route {
 			continue
 		}
-		gates = appendQuotaGates(gates, now, r, &found)
+		gates = appendQuotaGates(gates, now, call, &found)
 		if o.config.Limit.ByAccount {
-			gates = append(gates, o.declaredFor(now, r.Call).gate(now))
+			gates = append(gates, o.declaredFor(now, call).gate(now))
 		}
 	}
 	if o.congestion.Active() {
@@ -70,7 +70,7 @@ func (o *origin) findGates(now mono.Time, r *request) []gate {
 		gates = append(gates, g)
 	}
 	if o.config.Limit.Declared() && !o.config.Limit.ByAccount {
-		gates = append(gates, o.declaredFor(now, r.Call).gate(now))
+		gates = append(gates, o.declaredFor(now, call).gate(now))
 	}
 	o.gates = gates
 	return gates
@@ -78,9 +78,9 @@ func (o *origin) findGates(now mono.Time, r *request) []gate {
 
 // circuitOver returns the widest open circuit that covers a request, whose probe
 // then serves for the narrower ones too.
-func (o *origin) circuitOver(now mono.Time, r *request, found *scopes) *node {
+func (o *origin) circuitOver(now mono.Time, call *Call, found *scopes) *node {
 	for level := scope.Connection; level >= scope.Resource; level-- {
-		if n := found[level]; n.open() && o.covers(now, r, found, level) {
+		if n := found[level]; n.open() && !o.lapsed(now, n) && o.covers(now, call, found, level) {
 			return n
 		}
 	}
@@ -90,22 +90,22 @@ func (o *origin) circuitOver(now mono.Time, r *request, found *scopes) *node {
 // covers reports whether the stop at a level applies to a request. One that is
 // wider than a route spares the accounts and routes that have not failed: their
 // own calls are the test.
-func (o *origin) covers(now mono.Time, r *request, found *scopes, level scope.Level) bool {
+func (o *origin) covers(now mono.Time, call *Call, found *scopes, level scope.Level) bool {
 	n, route := found[level], found[scope.Route]
 	custom := level == scope.Connection && o.config.ReadyToTrip != nil
 	switch {
-	case n.run.Outwaits(r.timeout(r.Start)):
+	case n.run.Outwaits(call.timeout(call.Start)):
 		return false
 	case level <= scope.Route, level == scope.Connection && !custom:
 		return true
 	case route == nil || route.run.Began() == 0:
 		return false
-	case !custom && !route.run.Implicates(r.keys.Child(scope.Route)):
+	case !custom && !route.run.Implicates(call.keys.Child(scope.Route)):
 		return false
 	}
 	// Routes that stay broken may take every probe, so each is tested again now and then.
 	age := now.Sub(n.stop.Since())
-	turnedAway := r.waiter == nil && !r.Patient && age > o.config.Probing.RideOut
+	turnedAway := call.waiter == nil && !call.Patient && age > o.config.Probing.RideOut
 	return !turnedAway || now.Sub(route.run.Last()) < min(age/2, scope.Recheck)
 }
 
@@ -140,11 +140,11 @@ func (n *node) learned() *throttle {
 	return n.throttle
 }
 
-func (o *origin) stopGate(now mono.Time, r *request, n *node, level scope.Level) gate {
+func (o *origin) stopGate(now mono.Time, call *Call, n *node, level scope.Level) gate {
 	stop := n.stop
 	g := gate{gateBase: &n.gateBase, stopped: n, level: level, reason: CircuitOpen, at: stop.NextProbe()}
 	g.gap = min(now.Sub(stop.Since())/returnsPerAge, outageReturnGap)
-	if route := o.nodes[r.routeKey()]; level > scope.Route && route != nil && route.run.Last() == n.run.Last() && now.Sub(stop.Since()) > o.config.Probing.RideOut {
+	if route := o.nodes[call.routeKey()]; level > scope.Route && route != nil && route.run.Last() == n.run.Last() && now.Sub(stop.Since()) > o.config.Probing.RideOut {
 		g.at = g.at.Add(o.config.Probing.MaxGap / 2) // another route may have come back, so it goes first
 	}
 	if stop.Settled(now, o.meter.Usual()) {
@@ -158,48 +158,48 @@ func (o *origin) stopGate(now mono.Time, r *request, n *node, level scope.Level)
 		if n.throttle != nil {
 			g.gap = n.throttle.Gap()
 		}
-		g.waitUntil = r.arrived.Add(max(maxStall, 2*r.MaxWait) - r.waited)
+		g.waitUntil = call.arrived.Add(max(maxStall, 2*call.MaxWait) - call.waited)
 		if g.notBefore != 0 {
-			g.awaitHint(now, stop.HintEnd(), r)
+			g.awaitHint(now, stop.HintEnd(), call)
 		}
 		return g
 	}
-	rideOut := r.RideOut
-	if named := stop.HintEnd().Sub(stop.Since()); rideOut > 0 && !stop.Confirmed() && named <= r.MaxWait {
+	rideOut := call.RideOut
+	if named := stop.HintEnd().Sub(stop.Since()); rideOut > 0 && !stop.Confirmed() && named <= call.MaxWait {
 		rideOut += named // the server has said when it will be back
 	}
-	g.waitUntil = stop.RideOutEnd(now, r.arrived, rideOut)
+	g.waitUntil = stop.RideOutEnd(now, call.arrived, rideOut)
 	// A run of bad records looks like an outage, until a call gets past them.
-	if n.run.Live() && r.attempts == 0 && (r.waiter.In(&n.queue) || n.queue.Len() < maxUntried) {
-		g.waitUntil = max(g.waitUntil, r.arrived.Add(r.RideOut))
+	if n.run.Live() && call.attempts == 0 && (call.waiter.In(&n.queue) || n.queue.Len() < maxUntried) {
+		g.waitUntil = max(g.waitUntil, call.arrived.Add(call.RideOut))
 	}
 	return g
 }
 
 // awaitHint notes a time named by the server, which may be too far off to wait for.
-func (g *gate) awaitHint(now, named mono.Time, r *request) {
+func (g *gate) awaitHint(now, named mono.Time, call *Call) {
 	g.notBefore = max(g.notBefore, named)
-	if named.Sub(now) > r.MaxWait {
+	if named.Sub(now) > call.MaxWait {
 		g.waitUntil = now
 	}
 }
 
-func (t *throttle) gate(now mono.Time, r *request, reason Reason, level scope.Level) gate {
+func (t *throttle) gate(now mono.Time, call *Call, reason Reason, level scope.Level) gate {
 	g := gate{gateBase: t.gateBase, throttle: t, level: level, reason: reason, at: t.Next(), gap: t.Gap()}
-	if !t.Measured() && now >= r.bypass { // a guess must not cost a call its life
+	if !t.Measured() && now >= call.bypass { // a guess must not cost a call its life
 		g.at, g.skipQueue = now, true
 	}
 	return g
 }
 
 // pass lets a request through all its gates at once.
-func (o *origin) pass(now mono.Time, r *request, gates []gate, p *Permit) {
-	o.issue(now, r.Call, p)
+func (o *origin) pass(now mono.Time, call *Call, gates []gate, p *Permit) {
+	o.issue(now, call, p)
 	p.gated = len(gates) > 0
 	counters := 0
 	for i := range gates {
 		g := &gates[i]
-		waited := r.waiter.In(&g.queue)
+		waited := call.waiter.In(&g.queue)
 		switch {
 		case g.stopped != nil:
 			g.stopped.stop.StartProbe(now, p.number, o.config.Probing)
@@ -213,19 +213,19 @@ func (o *origin) pass(now mono.Time, r *request, gates []gate, p *Permit) {
 			p.Ramped = p.Ramped || g.reason == RecoveryRamp
 			*p.throttledAt(g) = throttled{g.throttle, g.throttle.Send(now, waited)}
 		case g.counter != nil:
-			p.counters[counters] = charged{g.counter, g.counter.Send(now, r.Size)}
+			p.counters[counters] = charged{g.counter, g.counter.Send(now, call.Size)}
 			counters++
 			p.Counted = true
 		case g.limit != nil:
-			g.limit.pacer.Send(cmp.Or(r.asked, now), g.limit.Gap, waited) // the fleet's round trip is not part of the gap
+			g.limit.pacer.Send(cmp.Or(call.asked, now), g.limit.Gap, waited) // the fleet's round trip is not part of the gap
 			if g.limit.Concurrent > 0 {
 				g.limit.running++
 				p.slot = g.limit
 			}
 		}
 	}
-	if r.waiter != nil {
-		r.waiter.Serve(now, o.calls)
+	if call.waiter != nil {
+		call.waiter.Serve(now, o.calls)
 	}
 }
 

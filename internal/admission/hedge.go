@@ -35,9 +35,10 @@ func (o *origin) hedges(now mono.Time, call *Call) *limiter.Hedges {
 func (c *Controller) AcquireHedge(ctx context.Context, call *Call, p *Permit) bool {
 	now := mono.Now()
 	o := c.lock(now, call.Origin)
-	r, hedges := o.newRequest(now, call), o.hedges(now, call)
-	well := now.Sub(o.troubledAt) >= calm && now < r.giveUp && hedges.Allowed()
-	for _, g := range o.findGates(now, &r) {
+	o.beginWait(now, call)
+	hedges := o.hedges(now, call)
+	well := now.Sub(o.troubledAt) >= calm && now < call.giveUp && hedges.Allowed()
+	for _, g := range o.findGates(now, call) {
 		well = well && g.stopped == nil && g.reason != Overload && (g.throttle == nil || !g.throttle.Active())
 	}
 	if !well {
@@ -45,7 +46,7 @@ func (c *Controller) AcquireHedge(ctx context.Context, call *Call, p *Permit) bo
 		return false
 	}
 	hedges.Spend()
-	r.giveUp, r.atOnce = now, true
-	c.queue(ctx, o, &r, p, nil, nil)
+	call.giveUp, call.atOnce = now, true
+	c.queue(ctx, o, call, p, nil, nil)
 	return p.origin != nil
 }

@@ -34,19 +34,19 @@ type step struct {
 
 // look passes a request through all its gates at once, or through none, so that
 // it never holds a token or a slot while it waits for something else.
-func (o *origin) look(now mono.Time, r *request, p *Permit) step {
-	gates := o.findGates(now, r)
+func (o *origin) look(now mono.Time, call *Call, p *Permit) step {
+	gates := o.findGates(now, call)
 	s, first, latest := step{lookAgain: mono.Never}, -1, mono.Time(-1)
 	for i := range gates {
 		g := &gates[i]
-		behind := !g.skipQueue && g.queue.Blocks(r.waiter, r.rankAt(g))
-		tooLate := now > r.giveUp && r.waiter.In(&g.queue) && !r.NoWait && !r.atOnce
+		behind := !g.skipQueue && g.queue.Blocks(call.waiter, call.rankAt(g))
+		tooLate := now > call.giveUp && call.waiter.In(&g.queue) && !call.NoWait && !call.atOnce
 		if g.at <= now && !behind && !tooLate {
 			continue
 		}
-		due, limit := r.due(now, g), r.waitLimit(g)
+		due, limit := call.due(now, g), call.waitLimit(g)
 		if due > limit || now >= limit {
-			s.refuse(g.reason, r.returnAt(now, g, due).Sub(now))
+			s.refuse(g.reason, call.returnAt(now, g, due).Sub(now))
 		}
 		if !s.refused && g.at > latest { // a queue may only be waiting for a later gate
 			s.reason, latest = g.reason, g.at
@@ -61,25 +61,25 @@ func (o *origin) look(now mono.Time, r *request, p *Permit) step {
 	}
 
 	switch {
-	case s.refused && r.waiter != nil:
-		r.waiter.Expire()
+	case s.refused && call.waiter != nil:
+		call.waiter.Expire()
 	case s.refused:
 	case first >= 0:
-		r.stand(now, gates[:first+1])
-		s.wakeBy(now, r.bypass)
-		if !r.Patient {
-			s.wakeBy(now, r.arrived.Add(shedAfter-r.waited), now.Add(shedAfter/4))
+		call.stand(now, gates[:first+1])
+		s.wakeBy(now, call.bypass)
+		if !call.Patient {
+			s.wakeBy(now, call.arrived.Add(shedAfter-call.waited), now.Add(shedAfter/4))
 		}
-	case o.config.Take != nil && r.asked == 0:
+	case o.config.Take != nil && call.asked == 0:
 		// Only the first in the queue asks the fleet, so its load does not grow with the queue.
 		for i := range gates {
 			if gates[i].limit != nil {
-				r.stand(now, gates[:i+1])
+				call.stand(now, gates[:i+1])
 				s.reason, s.needsToken = RateLimit, gates[i].limit
 			}
 		}
 	default:
-		o.pass(now, r, gates, p)
+		o.pass(now, call, gates, p)
 	}
 	return s
 }
@@ -100,43 +100,43 @@ func (s *step) wakeBy(now mono.Time, times ...mono.Time) {
 }
 
 // rankAt lets a call that has not failed yet be the probe, since it is the better test.
-func (r *request) rankAt(g *gate) int {
-	if g.stopped != nil && r.attempts > 0 {
-		return r.rank + 1
+func (call *Call) rankAt(g *gate) int {
+	if g.stopped != nil && call.attempts > 0 {
+		return call.rank + 1
 	}
-	return r.rank
+	return call.rank
 }
 
 // due is the soonest that the request's turn can come.
-func (r *request) due(now mono.Time, g *gate) mono.Time {
+func (call *Call) due(now mono.Time, g *gate) mono.Time {
 	due := max(g.notBefore, now)
-	if r.NoWait && g.at != mono.Never { // it has no time to wait for things to improve
+	if call.NoWait && g.at != mono.Never { // it has no time to wait for things to improve
 		due = max(due, g.at)
 	}
-	if !r.waiter.In(&g.queue) && (g.steady || r.NoWait && g.stopped == nil) {
-		due = due.Add(mono.Seconds(g.gap.Seconds() * float64(g.queue.Ahead(r.rank))))
+	if !call.waiter.In(&g.queue) && (g.steady || call.NoWait && g.stopped == nil) {
+		due = due.Add(mono.Seconds(g.gap.Seconds() * float64(g.queue.Ahead(call.rank))))
 	}
 	return due
 }
 
 // waitLimit is when the request stops waiting at a gate.
-func (r *request) waitLimit(g *gate) mono.Time {
+func (call *Call) waitLimit(g *gate) mono.Time {
 	switch {
-	case r.Patient:
-		return r.giveUp
+	case call.Patient:
+		return call.giveUp
 	case g.waitUntil != 0:
-		return min(r.giveUp, g.waitUntil)
-	case g.queue.Standing(r.rank) && g.reason != RecoveryRamp:
-		return min(r.giveUp, r.arrived.Add(shedAfter-r.waited))
+		return min(call.giveUp, g.waitUntil)
+	case g.queue.Standing(call.rank) && g.reason != RecoveryRamp:
+		return min(call.giveUp, call.arrived.Add(shedAfter-call.waited))
 	}
-	return r.giveUp
+	return call.giveUp
 }
 
 // stand queues the request at the last of the gates. It keeps its places at the
 // others, unless a stop would then hold up calls there that it does not cover.
-func (r *request) stand(now mono.Time, gates []gate) {
-	if r.waiter == nil {
-		r.waiter = waitq.NewWaiter()
+func (call *Call) stand(now mono.Time, gates []gate) {
+	if call.waiter == nil {
+		call.waiter = waitq.NewWaiter()
 	}
 	last := &gates[len(gates)-1]
 	if last.stopped != nil {
@@ -146,14 +146,14 @@ func (r *request) stand(now mono.Time, gates []gate) {
 	for i := range gates {
 		keep = append(keep, &gates[i].queue)
 	}
-	r.waiter.LeaveAllBut(keep...)
-	r.waiter.Join(now, &last.queue, r.rankAt(last), r.live.calls)
+	call.waiter.LeaveAllBut(keep...)
+	call.waiter.Join(now, &last.queue, call.rankAt(last), call.live.calls)
 }
 
 // returnAt spreads out the calls that a gate turns away. Jobs that do not wait
 // are in no queue, so each books its own time, and a crowd returns as a stream.
-func (r *request) returnAt(now mono.Time, g *gate, due mono.Time) mono.Time {
-	if !r.NoWait {
+func (call *Call) returnAt(now mono.Time, g *gate, due mono.Time) mono.Time {
+	if !call.NoWait {
 		return due.Add(rand.N(max(due.Sub(now)/2, minSpread)))
 	}
 	if g.booked.Sub(due) > maxBooking && !g.steady {

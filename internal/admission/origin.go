@@ -240,7 +240,7 @@ func (o *origin) status(now mono.Time) Status {
 			s.Holds++
 			s.HeldUntil = max(s.HeldUntil, until)
 		}
-		if o.showsOpen(now, n) && (s.OpenSince == 0 || n.stop.Since() < s.OpenSince) {
+		if n.open() && !o.lapsed(now, n) && (s.OpenSince == 0 || n.stop.Since() < s.OpenSince) {
 			s.OpenSince, s.NextProbe, s.Circuit = n.stop.Since(), n.stop.NextProbe(), n.stop.State(now)
 		}
 	}
@@ -250,12 +250,10 @@ func (o *origin) status(now mono.Time) Status {
 	return s
 }
 
-// showsOpen leaves out a circuit that only lacks a call to close it: its probe is
-// due, and the origin has answered since.
-func (o *origin) showsOpen(now mono.Time, n *node) bool {
-	if !n.open() {
-		return false
-	}
+// lapsed reports whether n's stop is too old to go by: its probe has long been
+// due, and nothing says that the origin is down.
+func (o *origin) lapsed(now mono.Time, n *node) bool {
 	due := n.stop.NextProbe()
-	return o.answeredAt < due && now.Sub(due) < forgetAfter
+	idle := now.Sub(due)
+	return idle > forgetAfter || idle > o.config.Probing.MaxGap && (n.stop.Held() || o.answeredAt > due)
 }

@@ -41,25 +41,25 @@ func (found *scopes) counted() *node {
 	return n
 }
 
-func appendQuotaGates(gates []gate, now mono.Time, r *request, found *scopes) []gate {
+func appendQuotaGates(gates []gate, now mono.Time, call *Call, found *scopes) []gate {
 	n := found.counted()
 	if n == nil {
 		return gates
 	}
-	resource, _ := r.keys.At(scope.HeldResource)
+	resource, _ := call.keys.At(scope.HeldResource)
 	for _, c := range n.counters {
 		c.Advance(now)
-		if r.waiter == nil && r.attempts == 0 && !r.NoWait {
-			c.Want(now, r.Size, r.giveUp)
+		if call.waiter == nil && call.attempts == 0 && !call.NoWait {
+			c.Want(now, call.Size, call.giveUp)
 		}
-		g := gate{gateBase: &c.gateBase, counter: c, reason: QuotaSpent, at: c.Next(now, r.Size, r.giveUp)}
-		if r.NoWait {
-			g.gap, g.steady = c.Gap(r.Size), true
+		g := gate{gateBase: &c.gateBase, counter: c, reason: QuotaSpent, at: c.Next(now, call.Size, call.giveUp)}
+		if call.NoWait {
+			g.gap, g.steady = c.Gap(call.Size), true
 		}
 		if !c.wide && c.resource != resource {
 			g.at, g.skipQueue = now, true
 		} else if c.Spent(now) {
-			g.awaitHint(now, c.Reset(), r)
+			g.awaitHint(now, c.Reset(), call)
 		}
 		gates = append(gates, g)
 	}
@@ -68,12 +68,12 @@ func appendQuotaGates(gates []gate, now mono.Time, r *request, found *scopes) []
 
 // recordQuotas takes in the attempt's readings, and reports whether a spent quota
 // explains its refusal.
-func (o *origin) recordQuotas(r *report) (explained bool) {
+func (o *origin) recordQuotas(r *report, quotas []quota.Reading) (explained bool) {
 	if !o.config.uses(QuotaPacing) {
 		return false
 	}
 	reported := make([]*counter, 0, MaxQuotas)
-	for _, reading := range r.Quotas {
+	for _, reading := range quotas {
 		c := o.counterFor(r, reading)
 		ticket, refused := r.permit.chargeOf(c), r.Kind == Throttled
 		reported = append(reported, c)
@@ -116,7 +116,7 @@ func (o *origin) counterFor(r *report, reading quota.Reading) *counter {
 	}
 
 	c := n.counter(key)
-	if c != nil && c.resource != resource && c.Contradicts(r.now, r.permit.chargeOf(c), reading) {
+	if c != nil && c.resource != resource && c.Contradicts(r.now, r.permit.chargeOf(c), reading, c.reporter != n.key) {
 		route.counting = byRoute
 		if c.reporter == route.key && c.owned {
 			route.counting = byResource

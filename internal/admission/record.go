@@ -31,7 +31,6 @@ func (k Kind) refuses() bool { return k == Throttled || k == Unavailable }
 type Result struct {
 	Kind      Kind
 	Hint      time.Duration
-	Quotas    []quota.Reading
 	Retryable bool
 }
 
@@ -55,16 +54,16 @@ type report struct {
 	Result
 	Effect
 	now     mono.Time
-	call    *Call
-	permit  *Permit
+	call    Call // a copy, like the permit, so that the caller's can stay on its stack
+	permit  Permit
 	scopes  scopes
 	notices []Notice
 }
 
 // Record shares an attempt's result with other calls, and uses up its permit.
-func (c *Controller) Record(call *Call, p *Permit, result Result, describe Describe) Effect {
+func (c *Controller) Record(call *Call, p *Permit, result Result, quotas []quota.Reading, describe Describe) Effect {
 	now, o := mono.Now(), p.origin
-	uneventful := result.Kind == Answered && len(result.Quotas) == 0
+	uneventful := result.Kind == Answered && len(quotas) == 0
 	if !uneventful && result.Kind != Untested {
 		call.describe(describe)
 	}
@@ -84,8 +83,10 @@ func (c *Controller) Record(call *Call, p *Permit, result Result, describe Descr
 	if result.Kind != Untested {
 		call.describe(describe)
 	}
-	r := report{Result: result, now: now, call: call, permit: p}
-	o.record(&r)
+	r := report{Result: result, now: now, call: *call, permit: *p}
+	*p = Permit{}
+	o.record(&r, quotas)
+	*call = r.call
 	c.announce(r.notices...)
 	return r.Effect
 }
@@ -144,18 +145,18 @@ func (o *origin) measure(now mono.Time, p *Permit) {
 	}
 }
 
-func (o *origin) record(r *report) {
+func (o *origin) record(r *report, quotas []quota.Reading) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	defer r.permit.discard()
-	o.land(r.permit)
+	o.land(&r.permit)
 	if r.Kind == Answered && !r.Retryable {
 		r.call.end()
 	}
 
 	switch r.Kind {
 	case Answered:
-		o.measure(r.now, r.permit)
+		o.measure(r.now, &r.permit)
 	case Silent:
 		o.congestion.Timeout(r.now, r.permit.Sent)
 		if r.now.Sub(r.permit.Sent) < o.meter.Usual() { // the caller gave it too little time
@@ -165,13 +166,13 @@ func (o *origin) record(r *report) {
 	if r.Kind == Untested {
 		return
 	}
-	o.key(r.call)
-	r.scopes = o.find(r.call)
+	o.key(&r.call)
+	r.scopes = o.find(&r.call)
 	if r.Kind != Answered {
 		o.troubledAt = r.now
 	}
 
-	explained := o.recordQuotas(r)
+	explained := o.recordQuotas(r, quotas)
 	if !explained {
 		o.recordLimits(r)
 		o.recordBudget(r)
@@ -181,7 +182,7 @@ func (o *origin) record(r *report) {
 		r.call.failedAt = r.now
 	}
 	if r.Retryable {
-		r.BlockedFor = o.blockedFor(r.now, r.call)
+		r.BlockedFor = o.blockedFor(r.now, &r.call)
 	}
 }
 
@@ -203,7 +204,7 @@ func (r *report) widestOpen() scope.Level {
 
 // recordLimits feeds the ramp that paced the attempt, or else its route's throttles.
 func (o *origin) recordLimits(r *report) {
-	p := r.permit
+	p := &r.permit
 	ramp := p.ramp.throttle
 	p.ramp.record(r.Kind, r)
 	for _, n := range &r.scopes {
@@ -257,14 +258,14 @@ func (o *origin) recordBudget(r *report) {
 }
 
 // blockedFor is how long a stop or a spent quota would keep the call back, spread out.
-func (o *origin) blockedFor(now mono.Time, call *Call) (wait time.Duration) {
-	r := request{Call: call, arrived: now, giveUp: mono.Never, bypass: mono.Never}
-	gates := o.findGates(now, &r)
+func (o *origin) blockedFor(now mono.Time, call *Call) (longest time.Duration) {
+	call.wait = wait{arrived: now, giveUp: mono.Never, bypass: mono.Never}
+	gates := o.findGates(now, call)
 	for i := range gates {
 		g := &gates[i]
 		if due := max(g.notBefore, g.at); g.stopped != nil || g.notBefore > now && due != mono.Never {
-			wait = max(wait, r.returnAt(now, g, max(due, now)).Sub(now))
+			longest = max(longest, call.returnAt(now, g, max(due, now)).Sub(now))
 		}
 	}
-	return wait
+	return longest
 }

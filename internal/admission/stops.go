@@ -87,13 +87,17 @@ func (o *origin) fail(r *report, n *node, level scope.Level) {
 func (o *origin) opensOnRuns() bool { return o.config.uses(Circuit) && o.config.ReadyToTrip == nil }
 
 // failure describes the attempt to the scope at a level. Routes and collections
-// count resources, since they cover those that have not been tried. Others count calls.
+// count resources, since they cover those that have not been tried. Others count calls,
+// bar a single record, which counts attempts.
 func (r *report) failure(level scope.Level) scope.Failure {
 	f := scope.Failure{Hint: r.Hint, Live: r.Kind == Broken, Child: r.call.keys.Child(level), Before: r.call.failedAt}
 	if r.Kind == Silent {
 		f.Silence = r.now.Sub(r.permit.Sent)
 	}
-	if level <= scope.Route && !level.Leaf() {
+	switch {
+	case level.Leaf() && !r.call.target.Opaque:
+		f.Before = 0
+	case level <= scope.Route && !level.Leaf():
 		f.Before = r.resourceRun(level).Last()
 	}
 	return f
@@ -123,7 +127,7 @@ func (o *origin) recordBreaker(r *report) {
 	if !o.config.uses(Circuit) || n == nil || n.stop != nil || r.permit.number < n.succeeded && r.Kind.fails() {
 		return
 	}
-	if tripped := o.tellBreaker(r.permit, r.Kind); tripped {
+	if tripped := o.tellBreaker(&r.permit, r.Kind); tripped {
 		o.trip(r, n, scope.Connection)
 	}
 }
@@ -143,10 +147,11 @@ func (o *origin) halt(n *node, held bool, since mono.Time) {
 
 // reopen lets the backlog leave by a ramp. One that is under way keeps what it has measured.
 func (o *origin) reopen(now mono.Time, n *node) {
+	lapsed := o.lapsed(now, n)
 	n.stop, n.run, n.booked, n.reopened = nil, scope.Run{}, 0, now
 	n.queue.Reverse(false)
 	underWay := n.ramp != nil && n.ramp.Active() && now.Sub(n.ramp.usedAt) < o.config.Probing.MaxGap
-	if o.config.uses(Ramp) && !underWay {
+	if o.config.uses(Ramp) && !underWay && !lapsed {
 		n.ramp = &throttle{gateBase: &n.gateBase, Limiter: limiter.NewRamp(now)}
 	}
 }

@@ -166,6 +166,8 @@ func (r *rate) refuse(now mono.Time, call uint64, goodput float64) {
 	switch {
 	case !wasChancy && r.detector.loss() >= chancy && r.phase == cruise:
 		r.change(slowStart, r.ceiling) // slowing down was no cure, so it is undone
+	case r.phase == off && r.run.delivered == 0 && r.detector.sum < 2*threshold:
+		// An unbroken run may be an outage, which a stop will explain.
 	case r.detector.alarmed():
 		r.alarm(now, goodput)
 	case wasChancy && r.detector.sum < threshold/2:

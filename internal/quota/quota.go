@@ -138,8 +138,10 @@ func (c *Count) Next(now mono.Time, size int, giveUp mono.Time) mono.Time {
 	need, left, reset := c.cost(c.units(size)), c.left(now, c.basis), c.window.reset
 	canWait := giveUp > reset && c.window.reported
 	switch {
-	case c.loose, c.perSecond == 0 && !c.runsOut(now) && c.window.length <= 2*resolution && now.Sub(c.basis.Sent) > resolution/2:
+	case c.loose:
 		return now
+	case c.perSecond == 0 && !c.live(now) && !c.runsOut(now) && now.Sub(c.basis.Sent) > resolution/2:
+		return now // the calls since the reading may well have fallen in the next window
 	case c.perSecond > 0:
 		if c.kind.Weighted { // costs are estimates, so there must be room to err
 			need = min(2*need+c.cost(c.last.units-c.basis.units)/2, float64(c.kind.Limit))
@@ -190,8 +192,10 @@ func (c *Count) rose(t Ticket, r Reading) bool {
 }
 
 // Contradicts reports whether r cannot come from this counter, which only falls within a window.
-func (c *Count) Contradicts(now mono.Time, t Ticket, r Reading) bool {
-	return c.perSecond == 0 && c.live(now) && c.rose(t, r)
+// If strict, it also never shows a number twice.
+func (c *Count) Contradicts(now mono.Time, t Ticket, r Reading, strict bool) bool {
+	repeated := strict && r.Remaining > 0 && r.Remaining == c.window.lowest
+	return c.perSecond == 0 && c.live(now) && (repeated || c.rose(t, r))
 }
 
 // Explains reports whether this count accounts for a refusal that came with r.
@@ -209,7 +213,7 @@ func (c *Count) Update(now mono.Time, t Ticket, r Reading, refused bool) {
 		t.units = c.last.units - float64(c.inFlight)
 	}
 	next, reset, sameWindow := level{t, float64(r.Remaining)}, now.Add(r.Reset), c.sameWindow(now, t, r)
-	if r.Reset == 0 {
+	if r.Reset == 0 || r.Reset < resolution && r.Remaining > 0 { // a reset may free only one call
 		reset = now.Add(resolution)
 	}
 
@@ -230,7 +234,7 @@ func (c *Count) Update(now mono.Time, t Ticket, r Reading, refused bool) {
 		c.price.restart(next)
 		w.reset, w.reported, w.lowest, w.lowestSeen = reset, true, r.Remaining, c.last.number
 	case sameWindow || t.number > w.lowestSeen:
-		if sameWindow && r.Reset > 0 {
+		if sameWindow && r.Reset >= resolution {
 			reset = min(reset, w.reset)
 		}
 		w.reset = reset

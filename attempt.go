@@ -13,11 +13,13 @@ import (
 
 // An attempt is one trip through the base transport.
 type attempt struct {
-	number    int
-	body      attemptBody
-	write     bool // it is not idempotent
-	reconnect bool // its connection must not be used again
-	trace     *httperr.Trace
+	number     int
+	body       attemptBody
+	write      bool // it is not idempotent
+	traced     bool // it may matter whether it was sent
+	ownContext bool // it has a timeout, or may be called off
+	reconnect  bool // its connection must not be used again
+	trace      *httperr.Trace
 
 	Outcome
 	fault   httperr.Fault // what Err means
@@ -36,7 +38,8 @@ type history struct {
 // begin makes a the call's next attempt. If the body cannot be opened, it
 // leaves a as it was and counts no attempt.
 func (c *call) begin(a *attempt) error {
-	write := c.journalKey != "" || !c.idempotent() // a Journal must learn of every send
+	harmless := c.config.harmless(c.req)
+	write := !harmless && (c.journalKey != "" || !c.idempotent()) // a Journal must learn of every send
 	_, direct := c.transport.base.(*http.Transport)
 	body, err := c.body.open(c.req, write && !direct)
 	if err != nil {
@@ -47,7 +50,7 @@ func (c *call) begin(a *attempt) error {
 	}
 	c.attempts++
 	a.number, a.Request, a.body = c.attempts, c.req, body
-	a.write, a.reconnect = write, c.history.misdirected
+	a.write, a.traced, a.reconnect = write, !harmless || c.release != nil, c.history.misdirected
 	return nil
 }
 
@@ -60,6 +63,7 @@ func (a *attempt) send(ctx context.Context, base http.RoundTripper, timeout time
 		return
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
+	a.ownContext = true
 	defer func() {
 		if a.Response == nil {
 			cancel(nil)
@@ -84,11 +88,23 @@ func (a *attempt) roundTrip(ctx context.Context, base http.RoundTripper, abort c
 	if !a.write {
 		abort = nil
 	}
-	a.trace = httperr.Start(ctx, a.Request, abort)
-	req := &a.trace.Request
-	req.Close = req.Close || a.reconnect
-	a.body.attach(req)
-	a.Response, a.Err = a.trace.Send(base)
+	req := a.Request
+	switch {
+	case a.traced:
+		a.trace = httperr.Start(ctx, req, abort)
+		req = &a.trace.Request
+	case a.ownContext || a.reconnect || a.body.replaces:
+		req = req.WithContext(ctx)
+	}
+	if req != a.Request {
+		req.Close = req.Close || a.reconnect
+		a.body.attach(req)
+	}
+	if a.traced {
+		a.Response, a.Err = a.trace.Send(base)
+	} else {
+		a.Response, a.Err = base.RoundTrip(req)
+	}
 	if a.Response == nil {
 		if a.Err == nil {
 			a.Err = fmt.Errorf("%w: %T returned neither a response nor an error", httperr.ErrMisuse, base)
@@ -98,7 +114,7 @@ func (a *attempt) roundTrip(ctx context.Context, base http.RoundTripper, abort c
 	if a.Response.Body == nil {
 		a.Response.Body = http.NoBody
 	}
-	if a.Response.Request == req {
+	if a.Response.Request == req && req != a.Request {
 		a.Response.Request = a.Request
 	}
 	if a.Err != nil {
@@ -118,7 +134,7 @@ func (a *attempt) classify(answered bool) httperr.Fault {
 	case a.body.failed():
 		facts.Ended = httperr.Body
 	}
-	return a.trace.Classify(a.Err, facts)
+	return httperr.Classify(a.Err, a.Request, a.trace, facts)
 }
 
 // sent reports whether the request reached the upstream, or may have.

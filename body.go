@@ -32,6 +32,7 @@ func (b *requestBody) record(req *http.Request, limit int, base http.RoundTrippe
 // open returns the next attempt's body. The base transport closes it. Watch
 // asks to learn whether it is read, even if it is in memory.
 func (b *requestBody) open(req *http.Request, watch bool) (body attemptBody, err error) {
+	body.replaces = b.recorder != nil || b.taken
 	switch {
 	case !hasBody(req):
 		return body, nil
@@ -54,7 +55,7 @@ func (b *requestBody) open(req *http.Request, watch bool) (body attemptBody, err
 	// Bytes in memory cannot fail, and net/http is quicker if it can see them.
 	if _, inMemory := body.ReadCloser.(io.WriterTo); watch || !inMemory {
 		body.watched = &watchedBody{ReadCloser: body.ReadCloser}
-		body.ReadCloser = body.watched
+		body.ReadCloser, body.replaces = body.watched, true
 	}
 	return body, nil
 }
@@ -83,6 +84,7 @@ func (b *requestBody) close(req *http.Request) {
 // An attemptBody is nil inside if the request has none.
 type attemptBody struct {
 	io.ReadCloser
+	replaces bool // it is not the request's own Body
 	getBody  func() (io.ReadCloser, error)
 	recorder *replay.Recorder
 	watched  *watchedBody

@@ -93,6 +93,7 @@ func (c *call) hedgeDelay() (delay time.Duration) {
 // launch starts an attempt that takes over the call's permit.
 func (c *call) launch(a attempt, ended chan<- *runner) *runner {
 	ctx, cancel := context.WithCancel(c.req.Context())
+	a.ownContext = true
 	r := &runner{attempt: a, permit: c.permit, cancel: cancel}
 	c.permit = admission.Permit{}
 	base, timeout := c.transport.base, c.config.attemptTimeout

@@ -15,7 +15,10 @@ import (
 
 // originOf spells a URL's scheme and host one way.
 func originOf(u *url.URL) admission.Origin {
-	o := admission.Origin{Scheme: strings.ToLower(u.Scheme), Host: strings.ToLower(u.Host)}
+	o := admission.Origin{Scheme: u.Scheme, Host: strings.ToLower(u.Host)}
+	if o.Scheme != "https" {
+		o.Scheme = strings.ToLower(o.Scheme)
+	}
 	if o.Scheme == "https" {
 		o.Host = strings.TrimSuffix(o.Host, ":443")
 	} else {

@@ -243,7 +243,7 @@ func TestSuccessesLeaveNothingBehind(t *testing.T) {
 	assert.LessOrEqual(t, runtime.NumGoroutine(), goroutines)
 }
 
-func TestSuccessfulGETAllocatesOnlyItsTrace(t *testing.T) {
+func TestSuccessfulGETAllocatesNothing(t *testing.T) {
 	date := time.Now().UTC().Format(http.TimeFormat)
 	for name, header := range map[string]http.Header{
 		"plain":      {},
@@ -255,7 +255,7 @@ func TestSuccessfulGETAllocatesOnlyItsTrace(t *testing.T) {
 			resp := &http.Response{StatusCode: http.StatusOK, Header: header, Body: http.NoBody}
 			rt := respite.MustNew(roundTripper(func(*http.Request) (*http.Response, error) { return resp, nil }), opt)
 			req := request(t, t.Context(), "GET", api+"/contacts/17?full=1", nil, "Authorization", "Bearer token")
-			assert.LessOrEqual(t, testing.AllocsPerRun(100, func() { _, _ = rt.RoundTrip(req) }), 4.0, name)
+			assert.Zero(t, testing.AllocsPerRun(100, func() { _, _ = rt.RoundTrip(req) }), name)
 		}
 	}
 }

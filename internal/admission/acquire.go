@@ -3,7 +3,6 @@ package admission
 import (
 	"context"
 	"math/bits"
-	"math/rand/v2"
 	"time"
 
 	"github.com/respite/respite/internal/limiter"
@@ -186,11 +185,8 @@ func (o *origin) beginWait(now mono.Time, call *Call) {
 		margin := min(max(o.meter.Usual(), min(total/20, time.Second)), total/2)
 		r.giveUp = min(r.giveUp, call.Deadline.Add(-margin))
 	}
-	if left := r.giveUp.Sub(now); r.giveUp != mono.Never && left > 1 {
-		r.bypass = r.giveUp.Add(-1 - rand.N(left/2+1))
-	}
 	if call.NoWait {
-		r.giveUp, r.bypass = min(r.giveUp, now.Add(briefWait)), mono.Never
+		r.giveUp = min(r.giveUp, now.Add(briefWait))
 	}
 	call.wait = r
 }

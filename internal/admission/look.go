@@ -137,6 +137,9 @@ func (call *Call) waitLimit(g *gate) mono.Time {
 func (call *Call) stand(now mono.Time, gates []gate) {
 	if call.waiter == nil {
 		call.waiter = waitq.NewWaiter()
+		if call.giveUp != mono.Never && !call.NoWait { // at random, so that a crowd does not leave together
+			call.bypass = call.giveUp.Add(-1 - rand.N(call.giveUp.Sub(now)/2+1))
+		}
 	}
 	last := &gates[len(gates)-1]
 	if last.stopped != nil {

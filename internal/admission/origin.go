@@ -46,6 +46,7 @@ type node struct {
 	run       scope.Run
 	stop      *scope.Stop // nil while calls flow
 	succeeded uint64      // the latest attempt that did
+	calm      int         // successes in a row
 	reopened  mono.Time
 	ramp      *throttle
 
@@ -128,6 +129,12 @@ func (o *origin) drop(n *node) {
 
 // open reports whether n, which may be nil, is an open circuit.
 func (n *node) open() bool { return n != nil && n.stop != nil && !n.stop.Held() }
+
+// idle reports whether n holds nothing but the memory of failures.
+func (n *node) idle() bool {
+	throttled := n.throttle != nil && (n.throttle.Active() || n.throttle.queue.Len() > 0)
+	return n.stop == nil && !throttled && n.queue.Len() == 0 && len(n.counters) == 0 && n.counting == byAccount && n.hedges == nil
+}
 
 // eachQueue visits the queues that belong to n.
 func (n *node) eachQueue(visit func(*waitq.Queue)) {

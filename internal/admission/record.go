@@ -63,23 +63,9 @@ type report struct {
 // Record shares an attempt's result with other calls, and uses up its permit.
 func (c *Controller) Record(call *Call, p *Permit, result Result, quotas []quota.Reading, describe Describe) Effect {
 	now, o := mono.Now(), p.origin
-	uneventful := result.Kind == Answered && len(quotas) == 0
-	if !uneventful && result.Kind != Untested {
-		call.describe(describe)
-	}
-	o.mu.Lock()
-	if uneventful && len(o.nodes) == 0 && !p.gated {
-		o.land(p)
-		o.measure(now, p)
-		if !result.Retryable {
-			call.end()
-		}
-		o.mu.Unlock()
-		*p = Permit{}
+	if result.Kind == Answered && len(quotas) == 0 && o.recordPlainAnswer(now, call, p, result) {
 		return Effect{}
 	}
-	o.mu.Unlock()
-
 	if result.Kind != Untested {
 		call.describe(describe)
 	}
@@ -89,6 +75,23 @@ func (c *Controller) Record(call *Call, p *Permit, result Result, quotas []quota
 	*call = r.call
 	c.announce(r.notices...)
 	return r.Effect
+}
+
+// recordPlainAnswer is all that an answer needs at an origin with no trouble. It
+// reports whether that is so.
+func (o *origin) recordPlainAnswer(now mono.Time, call *Call, p *Permit, result Result) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if len(o.nodes) > 0 {
+		return false
+	}
+	o.land(p)
+	o.measure(now, p)
+	p.discard()
+	if !result.Retryable {
+		call.end()
+	}
+	return true
 }
 
 // Release gives back a permit, if p is one, whose attempt has shown nothing.
@@ -119,7 +122,7 @@ func (o *origin) land(p *Permit) {
 	if !p.gated {
 		return
 	}
-	for _, n := range append(p.holds[:], p.circuit) {
+	for _, n := range [...]*node{p.holds[0], p.holds[1], p.holds[2], p.circuit} {
 		if n != nil && n.stop != nil {
 			n.stop.EndProbe(p.number)
 			n.queue.Wake()

@@ -8,6 +8,9 @@ import (
 	"github.com/respite/respite/internal/scope"
 )
 
+// calmCalls is how many successes in a row it takes to forget a scope that holds nothing back.
+const calmCalls = 300
+
 // recordRuns ends or extends the run of failures in each of the attempt's scopes.
 func (o *origin) recordRuns(r *report) {
 	wasOpen := r.widestOpen() >= 0
@@ -47,12 +50,13 @@ func (o *origin) succeed(r *report, n *node, level scope.Level) {
 		return
 	}
 	n.run, n.succeeded = scope.Run{}, max(n.succeeded, r.permit.number)
+	n.calm++
 	switch {
 	case n.open():
 		r.tell(o, Notice{Kind: NoticeClosed, Scope: n.key})
 	case n.stop != nil && n.stop.HintEnd() > r.now:
 		r.tell(o, Notice{Kind: NoticeHold, Scope: n.key})
-	case n.stop == nil && level.Leaf() && n.queue.Len() == 0 && n.counters == nil && n.ramp == nil:
+	case (level.Leaf() || n.calm >= calmCalls) && n.idle() && (level != scope.Connection || o.config.ReadyToTrip == nil):
 		o.drop(n)
 	}
 	if n.stop != nil {
@@ -67,6 +71,7 @@ func (o *origin) fail(r *report, n *node, level scope.Level) {
 	if r.permit.number < n.succeeded && !named {
 		return // a later attempt has succeeded
 	}
+	n.calm = 0
 	n.run.Add(r.now, r.failure(level))
 
 	switch {

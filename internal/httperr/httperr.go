@@ -48,64 +48,62 @@ type Facts struct {
 	Answered bool // the origin has answered before, so its name is no typo
 }
 
-// Classify judges the error that [Trace.Send] returned.
-func (t *Trace) Classify(err error, facts Facts) Fault {
-	f := t.classify(err, facts)
+// Classify judges the error of an attempt at req. Its Kind follows from the error
+// alone. The trace, which may be nil, only proves that nothing was sent.
+func Classify(err error, req *http.Request, t *Trace, facts Facts) Fault {
+	other := otherURL(err, req)
+	f := Fault{Kind: kindOf(err, other != nil, facts.Answered)}
+	switch asked := t != nil && t.asked.Load(); {
+	case f.Kind == Refused:
+		f.Unsent = t == nil || t.refused(err)
+	case t != nil && t.conns.Load() > 0: // even a failed dial is no proof now, since it was for a second request
+	case asked, f.Kind == Connect, f.Kind == Permanent && !errors.Is(err, context.Canceled):
+		f.Unsent = true
+	case f.Kind == Local:
+		// With no body to watch, only the URL can show that the base stopped at its token.
+		_, isToken := tokenStatus(err)
+		bodiless := req.Body == nil || req.Body == http.NoBody
+		f.Unsent = isToken || facts.Unread || bodiless && other != nil && strings.HasSuffix(other.Path, "token")
+	}
 	if facts.Ended != None {
 		f.Kind = facts.Ended
 	}
 	return f
 }
 
-func (t *Trace) classify(err error, facts Facts) Fault {
-	asked, connected := t.asked.Load(), t.conns.Load() > 0
+func kindOf(err error, elsewhere, answered bool) Kind {
 	status, isToken := tokenStatus(err)
-	other := t.otherURL(err)
 	switch {
-	case t.refused(err):
-		return Fault{Refused, true}
+	case isRefusal(err):
+		return Refused
 	case isToken && (status >= 500 || status == http.StatusTooManyRequests || status == http.StatusRequestTimeout):
-		return Fault{Local, !connected}
-	case isToken, isPermanent(err, connected, facts.Answered):
-		return Fault{Permanent, !connected}
-	case errors.Is(err, context.Canceled):
-		return Fault{Permanent, !connected && asked}
-	case other != nil:
-		// With no body to watch, only the URL can show that the base stopped at its token.
-		bodiless := t.Request.Body == nil || t.Request.Body == http.NoBody
-		return Fault{Local, !connected && (asked || facts.Unread || bodiless && strings.HasSuffix(other.Path, "token"))}
-	case connected: // even a failed dial is no proof now, since it was for a second request
-		return Fault{timeoutOrLost(err), false}
-	case asked:
-		return Fault{Connect, true}
-	// From here on no hook ran: the base failed early, or it does not use net/http.
+		return Local
+	case isToken, isPermanent(err, answered), errors.Is(err, context.Canceled):
+		return Permanent
+	case elsewhere:
+		return Local
 	case isDial(err):
-		return Fault{Connect, true}
-	case IsTimeout(err), isBroken(err):
-		return Fault{timeoutOrLost(err), false}
+		return Connect
+	case IsTimeout(err):
+		return Timeout
+	case isBroken(err):
+		return Lost
 	}
-	return Fault{Local, facts.Unread}
+	return Local
 }
 
 // otherURL is nil unless err is from a request of the base's own, for a token or
 // after a redirect.
-func (t *Trace) otherURL(err error) *url.URL {
+func otherURL(err error, req *http.Request) *url.URL {
 	inner, ok := errors.AsType[*url.Error](err)
 	if !ok {
 		return nil
 	}
 	u, err := url.Parse(inner.URL)
-	if err != nil || u.Host == t.Request.URL.Host && u.Path == t.Request.URL.Path {
+	if err != nil || u.Host == req.URL.Host && u.Path == req.URL.Path {
 		return nil
 	}
 	return u
-}
-
-func timeoutOrLost(err error) Kind {
-	if IsTimeout(err) {
-		return Timeout
-	}
-	return Lost
 }
 
 // These begin the text of errors that have no type. Should a text change, the
@@ -122,19 +120,17 @@ var (
 	}
 )
 
-func isPermanent(err error, connected, answered bool) bool {
-	if errors.Is(err, ErrMisuse) || hasText(err, permanentTexts...) {
-		return true
-	}
-	if connected {
-		return is[*fs.PathError](err) // from a body that is a file
-	}
+// Other TLS errors are about settings.
+const tlsInternalError, tlsCorrupt, tlsClosed = "tls: internal error", "tls: bad record MAC", "tls: use of closed"
+
+func isPermanent(err error, answered bool) bool {
 	if dns, ok := errors.AsType[*net.DNSError](err); ok {
 		return dns.IsNotFound && !answered
 	}
-	const internalError tls.AlertError = 80 // the one alert that is not about settings
-	return is[*net.AddrError](err) || is[*tls.CertificateVerificationError](err) || is[tls.RecordHeaderError](err) ||
-		hasText(err, "tls: ") && !hasText(err, internalError.Error())
+	return errors.Is(err, ErrMisuse) || hasText(err, permanentTexts...) || is[*net.AddrError](err) ||
+		is[*fs.PathError](err) || // from a body that is a file
+		is[*tls.CertificateVerificationError](err) || is[tls.RecordHeaderError](err) ||
+		hasText(err, "tls: ") && !hasText(err, tlsInternalError, tlsCorrupt, tlsClosed)
 }
 
 // streamError has the shape of HTTP/2's stream errors, which convert to it in errors.As.
@@ -157,12 +153,24 @@ func isRefusal(err error) bool {
 
 func isDial(err error) bool {
 	op, isOp := errors.AsType[*net.OpError](err)
-	return isOp && (op.Op == "dial" || op.Op == "proxyconnect") || is[*net.DNSError](err) || errors.Is(err, syscall.ECONNREFUSED)
+	return isOp && (op.Op == "dial" || op.Op == "proxyconnect") || is[*net.DNSError](err) || errors.Is(err, syscall.ECONNREFUSED) ||
+		hasText(err, "net/http: TLS handshake timeout", tlsInternalError) || inChain(err, isStatusText)
+}
+
+// isStatusText finds a proxy's refusal of CONNECT, which has nothing but its reason phrase.
+func isStatusText(err error) bool {
+	for status := http.StatusBadRequest; status < 600; status++ {
+		if text := http.StatusText(status); text != "" && strings.EqualFold(text, err.Error()) {
+			return true
+		}
+	}
+	return false
 }
 
 func isBroken(err error) bool {
 	return is[*net.OpError](err) || is[streamError](err) || is[syscall.Errno](err) ||
-		errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, net.ErrClosed)
+		errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, net.ErrClosed) ||
+		errors.Is(err, errResend) || hasText(err, "http: ", "http2: ", "net/http: ", "malformed HTTP", "tls: ")
 }
 
 // tokenStatus finds the status with which a token endpoint refused. It knows

@@ -39,7 +39,7 @@ func TestClassify(t *testing.T) {
 		dial       = &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}
 		reset      = &net.OpError{Op: "read", Err: syscall.ECONNRESET}
 		noHost     = &net.OpError{Op: "dial", Err: &net.DNSError{IsNotFound: true}}
-		untyped    = errors.New("Service Unavailable")
+		untyped    = errors.New("no signing key")
 		tokenReset = &url.Error{Op: "Post", URL: "https://login.test/token", Err: reset}
 	)
 	for _, c := range []struct {
@@ -49,16 +49,19 @@ func TestClassify(t *testing.T) {
 		want  Fault
 	}{
 		{dial, silent, Facts{}, Fault{Connect, true}},
-		{dial, connected, Facts{}, Fault{Lost, false}},
+		{dial, connected, Facts{}, Fault{Connect, false}},
 		{reset, silent, Facts{Unread: true}, Fault{Lost, false}},
-		{reset, asked, Facts{}, Fault{Connect, true}},
+		{reset, asked, Facts{}, Fault{Lost, true}},
 		{reset, connected, Facts{}, Fault{Lost, false}},
-		{os.ErrDeadlineExceeded, asked, Facts{}, Fault{Connect, true}},
+		{os.ErrDeadlineExceeded, asked, Facts{}, Fault{Timeout, true}},
 		{os.ErrDeadlineExceeded, connected, Facts{}, Fault{Timeout, false}},
 		{untyped, silent, Facts{}, Fault{Local, false}},
 		{untyped, silent, Facts{Unread: true}, Fault{Local, true}},
-		{untyped, asked, Facts{}, Fault{Connect, true}},
-		{untyped, connected, Facts{}, Fault{Lost, false}},
+		{untyped, asked, Facts{}, Fault{Local, true}},
+		{errors.New("Service Unavailable"), asked, Facts{}, Fault{Connect, true}},
+		{untyped, connected, Facts{}, Fault{Local, false}},
+		{errors.New("http2: client connection lost"), connected, Facts{}, Fault{Lost, false}},
+		{&net.OpError{Op: "local error", Err: tls.AlertError(20)}, connected, Facts{}, Fault{Lost, false}},
 		{noHost, asked, Facts{}, Fault{Permanent, true}},
 		{noHost, asked, Facts{Answered: true}, Fault{Connect, true}},
 		{&net.OpError{Op: "remote error", Err: tls.AlertError(80)}, asked, Facts{}, Fault{Connect, true}},
@@ -90,7 +93,8 @@ func TestClassify(t *testing.T) {
 			if c.reach >= connected {
 				hooks.GotConn(httptrace.GotConnInfo{})
 			}
-			assert.Equal(t, c.want, trace.Classify(c.err, c.facts), "%v, reach %d, %+v", c.err, c.reach, c.facts)
+			assert.Equal(t, c.want, Classify(c.err, req, trace, c.facts), "%v, reach %d, %+v", c.err, c.reach, c.facts)
+			assert.Equal(t, c.want.Kind, Classify(c.err, req, nil, c.facts).Kind, "%v, with no trace", c.err)
 		}
 	}
 }
@@ -108,7 +112,7 @@ func TestMalformedRequestsArePermanent(t *testing.T) {
 		spoil(req)
 		trace := Start(t.Context(), req, nil)
 		_, err := trace.Send(&http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) { return nil, io.EOF }})
-		assert.Equal(t, Fault{Permanent, true}, trace.Classify(err, Facts{}), "%s: %v", name, err)
+		assert.Equal(t, Fault{Permanent, true}, Classify(err, &trace.Request, trace, Facts{}), "%s: %v", name, err)
 	}
 }
 

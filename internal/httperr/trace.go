@@ -72,8 +72,8 @@ func (t *Trace) Send(base http.RoundTripper) (*http.Response, error) {
 	}
 }
 
-// Resent reports whether net/http or the base sent the request more than once.
-func (t *Trace) Resent() bool { return t.conns.Load() > 1 }
+// Resent reports whether net/http or the base sent the request more than once. It takes a nil t.
+func (t *Trace) Resent() bool { return t != nil && t.conns.Load() > 1 }
 
 // refused reports whether err proves that the server ignored the request. After
 // an answer it proves nothing, since the base may have followed a redirect.

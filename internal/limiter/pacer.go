@@ -20,7 +20,7 @@ type Pacer struct {
 
 // Next is when a call may leave.
 func (p *Pacer) Next(gap time.Duration, burst int) mono.Time {
-	return p.last.Add(gap - mono.Seconds(gap.Seconds()*float64(burst-1)))
+	return p.last.Add(time.Duration(max(float64(gap)*float64(2-burst), -float64(p.last))))
 }
 
 // Send records that a call left. Waited says that it had queued for its turn.

@@ -114,19 +114,25 @@ func bucket(pattern, name string) dialect {
 // cache gives none. Read runs on every success, so unless all is set, it takes
 // only Remaining from a count of calls that is plentiful.
 func (qs *Quotas) Read(h http.Header, status int, all bool) {
-	if len(h) == 0 {
-		return
+	// One pass over the names costs less than a look-up for each dialect.
+	var remaining [len(dialects)]string
+	var field []string
+	for name, lines := range h {
+		if name == "Ratelimit" {
+			field = lines[:min(len(lines), maxLines)]
+		}
+		for i := 0; len(name) >= len("Ratelimit-Remaining") && i < len(dialects); i++ {
+			if name == dialects[i].remaining {
+				remaining[i] = first(lines)
+			}
+		}
 	}
 	clock := clock{header: h}
-	for i := range dialects {
-		if i == len(dialects)-2 && qs.n == 0 {
-			break // the last two are parts of Anthropic's tokens, and never come alone
-		}
-		d := &dialects[i]
-		text := value(h, d.remaining)
+	for i, text := range &remaining {
 		if text == "" {
 			continue
 		}
+		d := &dialects[i]
 		q, known := d.quota, false
 		q.Remaining, known = parseCount(text)
 		if !known {
@@ -140,7 +146,7 @@ func (qs *Quotas) Read(h http.Header, status int, all bool) {
 		}
 		qs.Add(q)
 	}
-	if field := lines(h, "Ratelimit"); len(field) > 0 {
+	if len(field) > 0 {
 		all = true
 		qs.readField(field, &clock)
 	}

@@ -185,8 +185,10 @@ func lines(h http.Header, name string) []string {
 }
 
 // value takes a name in canonical form.
-func value(h http.Header, name string) string {
-	if lines := h[name]; len(lines) > 0 && len(lines[0]) <= maxBytes {
+func value(h http.Header, name string) string { return first(h[name]) }
+
+func first(lines []string) string {
+	if len(lines) > 0 && len(lines[0]) <= maxBytes {
 		return lines[0]
 	}
 	return ""

@@ -1,9 +1,6 @@
 package scope
 
-import (
-	"slices"
-	"strings"
-)
+import "slices"
 
 const (
 	// recentWords is how many different words, each used by one call, show that
@@ -56,11 +53,11 @@ func (w *Words) isSlug(prefix uint64, text string, first bool) bool {
 
 // isID takes any word with a digit or an @ for an ID, bar a version such as v2.
 func isID(word string) bool {
-	for i := range len(word) {
-		if c := word[i]; '0' <= c && c <= '9' || c == '@' {
-			isVersion := i == 1 && word[0] == 'v' && len(word) <= 8 && strings.Trim(word[1:], "0123456789.") == ""
-			return !isVersion
-		}
+	marked, version := false, len(word) <= 8 && len(word) >= 2 && word[0] == 'v' && word[1] != '.'
+	for i, c := range []byte(word) {
+		digit := '0' <= c && c <= '9'
+		marked = marked || digit || c == '@'
+		version = version && (i == 0 || digit || c == '.')
 	}
-	return false
+	return marked && !version
 }

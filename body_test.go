@@ -139,7 +139,7 @@ func TestBodyIsClosedWhenNothingIsSent(t *testing.T) {
 			r, ctx := refuser(t)
 			for _, getBody := range []func() (io.ReadCloser, error){nil, func() (io.ReadCloser, error) { return stream("x"), nil }} {
 				body := stream("x")
-				req := request(t, ctx, "PUT", api, body)
+				req := request(t, ctx, "PUT", api+"/", body)
 				req.GetBody = getBody
 				assert.Zero(t, send(r, req).failure(t).Attempts)
 				assert.EqualValues(t, 1, body.closed.Load())

@@ -116,7 +116,7 @@ func ExampleError() {
 	client := &http.Client{Transport: respite.MustNew(upstream)}
 	show(client.Get("https://crm.test/contacts/1"))
 
-	_, err := client.Get("https://crm.test/contacts/2")
+	_, err := client.Get("https://crm.test/contacts/1")
 	if e, ok := errors.AsType[*respite.Error](err); ok && errors.Is(err, respite.ErrLimited) {
 		fmt.Println(e, time.Until(e.RetryAt) > 59*time.Minute)
 	}

@@ -56,11 +56,20 @@ func fleetOf(t *testing.T, n int, script respitetest.Script, opts ...respite.Opt
 }
 
 func TestFleet(t *testing.T) {
-	virtual(t, "shares a hold, for that account and route", func(t *testing.T) {
+	virtual(t, "shares a hold, for that record", func(t *testing.T) {
 		_, rigs := fleetOf(t, 2, refusedOnce(10*time.Second), once)
 		rigs[0].get("/contacts/1", "Authorization", "a")
+		assert.Zero(t, rigs[1].get("/contacts/2", "Authorization", "a").took)
+		assert.Equal(t, 10*time.Second, rigs[1].get("/contacts/1", "Authorization", "a").took)
+	})
+	virtual(t, "shares a hold, for that account and route", func(t *testing.T) {
+		_, rigs := fleetOf(t, 2, statuses(200).Outage(0, ms, respitetest.RetryAfter(429, 10*time.Second)), once)
+		for _, id := range []string{"3", "4", "5"} {
+			rigs[0].get("/contacts/"+id, "Authorization", "a")
+		}
+		time.Sleep(ms)
 		assert.Zero(t, rigs[1].get("/contacts/2", "Authorization", "b").took)
-		assert.Equal(t, 10*time.Second, rigs[1].get("/contacts/2", "Authorization", "a").took)
+		assert.Equal(t, 10*time.Second-ms, rigs[1].get("/contacts/2", "Authorization", "a").took)
 	})
 	virtual(t, "takes turns to probe, and recovers together", func(t *testing.T) {
 		failedCalls := func(n int) int {

@@ -30,7 +30,7 @@ func originOf(u *url.URL) admission.Origin {
 // target says what the call asks for, and on whose behalf. It runs the user's functions.
 func (c *call) target() scope.Target {
 	req := c.req
-	t := scope.Target{Method: cmp.Or(req.Method, http.MethodGet), Path: req.URL.Path, Query: req.URL.RawQuery}
+	t := scope.Target{Method: cmp.Or(req.Method, http.MethodGet), Path: cmp.Or(req.URL.Path, "/"), Query: req.URL.RawQuery}
 	t.Opaque = t.Method == http.MethodPost
 	if !strings.EqualFold(req.Host, req.URL.Host) {
 		t.Host = strings.ToLower(req.Host)

@@ -2,17 +2,18 @@ package provider
 
 import (
 	"net/http"
+"strings"
 
 	"github.com/respite/respite"
 )
 
 // Meilisearch is the preset for Meilisearch. Searches, and fetching, adding and
-// deleting documents, are safe to repeat. A full search queue holds searches like
-// the one refused, where any other 503 would count against the circuit and so
-// stop writes too.
+// deleting documents, are safe to repeat. A full search queue holds all searches,
+// where any other 503 would count against a circuit.
 func Meilisearch() respite.Option {
 	return respite.Combine(
 		safeToRepeat(meilisearchReads, meilisearchUpserts),
+		respite.WithRoute(meilisearchRoute),
 		onErrorStatus(meilisearchRefusal),
 	)
 }
@@ -29,6 +30,14 @@ var meilisearchReads = endpoints{
 var meilisearchUpserts = endpoints{
 	paths: []string{"/indexes/*/documents", "/indexes/*/documents/delete-batch"},
 	root:  oneOf("indexes"),
+}
+
+// meilisearchRoute names the calls that share the search queue.
+func meilisearchRoute(req *http.Request) string {
+	if strings.HasSuffix(req.URL.Path, "search") {
+		return "search"
+	}
+	return ""
 }
 
 func meilisearchRefusal(o respite.Outcome, v respite.Verdict) respite.Verdict {

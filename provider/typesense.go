@@ -18,6 +18,7 @@ func Typesense() respite.Option {
 		respite.WithCredentialHeader("X-Typesense-Api-Key"),
 		safeToRepeat(typesenseReads, typesenseUpserts, typesenseUpdate),
 		respite.WithNotIdempotent(typesenseConverses),
+		respite.WithRoute(typesenseRoute),
 		onErrorStatus(typesenseRefusal),
 	)
 }
@@ -55,11 +56,19 @@ func typesenseConverses(req *http.Request) bool {
 	return strings.Contains(req.URL.Path, "/documents/search") && mayHaveParam(req.URL, "conversation")
 }
 
+// typesenseRoute names the writes, which all add to one lag.
+func typesenseRoute(req *http.Request) string {
+	if req.Method == http.MethodGet || typesenseReads.match(req) {
+		return ""
+	}
+	return "write"
+}
+
 func typesenseRefusal(o respite.Outcome, v respite.Verdict) respite.Verdict {
 	if o.Response.StatusCode != http.StatusServiceUnavailable || !readError(o).says("message", "Not Ready or Lagging") {
 		return v
 	}
-	if o.Request.Method == http.MethodGet || typesenseReads.match(o.Request) {
+	if typesenseRoute(o.Request) == "" {
 		return throttled(v, "lagging", 0) // reads add nothing to the lag
 	}
 	return throttled(v, "lagging", 10*time.Second)

@@ -5,7 +5,6 @@ import (
 	"math/bits"
 	"time"
 
-	"github.com/respite/respite/internal/limiter"
 	"github.com/respite/respite/internal/mono"
 	"github.com/respite/respite/internal/quota"
 	"github.com/respite/respite/internal/scope"
@@ -66,11 +65,6 @@ type Permit struct {
 	counters  [MaxQuotas]charged
 	slot      *declared
 	done      func(error) // of the breaker
-}
-
-type throttled struct {
-	*throttle
-	ticket limiter.Ticket
 }
 
 type charged struct {

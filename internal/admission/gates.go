@@ -37,30 +37,14 @@ type gate struct {
 	level    scope.Level
 }
 
-// findGates lists a request's gates, from the fewest sharers to the most.
+// findGates lists a call's gates: its stops, and then from the fewest sharers to the most.
 func (o *origin) findGates(now mono.Time, call *Call) []gate {
-	found := o.find(call)
-	circuit, ramp := o.circuitOver(now, call, &found), rampOver(call, &found)
 	gates := o.gates[:0]
-	for i, n := range &found {
-		level := scope.Level(i)
-		switch {
-		case n == nil:
-		case n == circuit, n.stop != nil && level.Held() && !o.lapsed(now, n):
-			gates = append(gates, o.stopGate(now, call, n, level))
-		case n == ramp:
-			gates = append(gates, n.ramp.gate(now, call, RecoveryRamp, level))
-		}
-		if n != nil && n.throttle != nil && (ramp == nil || n.throttle.Measured()) {
-			gates = append(gates, n.throttle.gate(now, call, Learned, level))
-		}
-		if level != scope.Route {
-			continue
-		}
-		gates = appendQuotaGates(gates, now, call, &found)
-		if o.config.Limit.ByAccount {
-			gates = append(gates, o.declaredFor(now, call).gate(now))
-		}
+	if len(o.nodes) > 0 {
+		gates = o.appendLearnedGates(gates, now, call)
+	}
+	if o.config.Limit.ByAccount {
+		gates = append(gates, o.declaredFor(now, call).gate(now))
 	}
 	if o.congestion.Active() {
 		g := gate{gateBase: &o.congested, reason: Overload}
@@ -74,6 +58,26 @@ func (o *origin) findGates(now mono.Time, call *Call) []gate {
 	}
 	o.gates = gates
 	return gates
+}
+
+func (o *origin) appendLearnedGates(gates []gate, now mono.Time, call *Call) []gate {
+	found := o.find(call)
+	circuit, ramp := o.circuitOver(now, call, &found), rampOver(call, &found)
+	for i, n := range &found {
+		switch level := scope.Level(i); {
+		case n == nil:
+		case n == circuit, n.stop != nil && level.Held() && !o.lapsed(now, n):
+			gates = append(gates, o.stopGate(now, call, &found, level))
+		case n == ramp:
+			gates = append(gates, n.ramp.gate(now, call, RecoveryRamp, level))
+		}
+	}
+	for _, level := range throttleLevels {
+		if t := found[level].learned(); t != nil && (ramp == nil || t.Measured()) {
+			gates = append(gates, t.gate(now, call, Learned, level))
+		}
+	}
+	return appendQuotaGates(gates, now, call, &found)
 }
 
 // circuitOver returns the widest open circuit that covers a request, whose probe
@@ -104,9 +108,8 @@ func (o *origin) covers(now mono.Time, call *Call, found *scopes, level scope.Le
 		return false
 	}
 	// Routes that stay broken may take every probe, so each is tested again now and then.
-	age := now.Sub(n.stop.Since())
-	turnedAway := call.waiter == nil && !call.Patient && age > o.config.Probing.RideOut
-	return !turnedAway || now.Sub(route.run.Last()) < min(age/2, scope.Recheck)
+	turnedAway := call.waiter == nil && !call.Patient
+	return !turnedAway || now.Sub(route.run.Last()) < scope.Recheck
 }
 
 // rampOver returns the widest scope whose backlog the call is part of, unless a
@@ -117,7 +120,7 @@ func rampOver(call *Call, found *scopes) *node {
 		if n == nil || n.ramp == nil || n.stop != nil || call.Start >= n.reopened || !n.ramp.Active() {
 			continue
 		}
-		t := found[throttleLevel(level.Held())].learned()
+		t := found[throttleLevels[side(level)]].learned()
 		if t == nil || !t.Measured() && !(level.Held() && t.Active()) {
 			return n
 		}
@@ -125,26 +128,12 @@ func rampOver(call *Call, found *scopes) *node {
 	return nil
 }
 
-// throttleLevel is the scope whose throttle learns from 429s, or from 503s.
-func throttleLevel(throttled bool) scope.Level {
-	if throttled {
-		return scope.HeldRoute
-	}
-	return scope.Route
-}
-
-func (n *node) learned() *throttle {
-	if n == nil {
-		return nil
-	}
-	return n.throttle
-}
-
-func (o *origin) stopGate(now mono.Time, call *Call, n *node, level scope.Level) gate {
+func (o *origin) stopGate(now mono.Time, call *Call, found *scopes, level scope.Level) gate {
+	n, route := found[level], found[scope.Route]
 	stop := n.stop
 	g := gate{gateBase: &n.gateBase, stopped: n, level: level, reason: CircuitOpen, at: stop.NextProbe()}
 	g.gap = min(now.Sub(stop.Since())/returnsPerAge, outageReturnGap)
-	if route := o.nodes[call.routeKey()]; level > scope.Route && route != nil && route.run.Last() == n.run.Last() && now.Sub(stop.Since()) > o.config.Probing.RideOut {
+	if level > scope.Route && route != nil && route.run.Last() == n.run.Last() && now.Sub(stop.Since()) > o.config.Probing.RideOut {
 		g.at = g.at.Add(o.config.Probing.MaxGap / 2) // another route may have come back, so it goes first
 	}
 	if stop.Settled(now, o.meter.Usual()) {
@@ -184,14 +173,6 @@ func (g *gate) awaitHint(now, named mono.Time, call *Call) {
 	}
 }
 
-func (t *throttle) gate(now mono.Time, call *Call, reason Reason, level scope.Level) gate {
-	g := gate{gateBase: t.gateBase, throttle: t, level: level, reason: reason, at: t.Next(), gap: t.Gap()}
-	if !t.Measured() && now >= call.bypass { // a guess must not cost a call its life
-		g.at, g.skipQueue = now, true
-	}
-	return g
-}
-
 // pass lets a request through all its gates at once.
 func (o *origin) pass(now mono.Time, call *Call, gates []gate, p *Permit) {
 	o.issue(now, call, p)
@@ -209,9 +190,7 @@ func (o *origin) pass(now mono.Time, call *Call, gates []gate, p *Permit) {
 				p.circuit, p.Probe = g.stopped, true
 			}
 		case g.throttle != nil:
-			g.throttle.usedAt = now
-			p.Ramped = p.Ramped || g.reason == RecoveryRamp
-			*p.throttledAt(g) = throttled{g.throttle, g.throttle.Send(now, waited)}
+			p.pace(now, g, waited)
 		case g.counter != nil:
 			p.counters[counters] = charged{g.counter, g.counter.Send(now, call.Size)}
 			counters++
@@ -228,15 +207,3 @@ func (o *origin) pass(now mono.Time, call *Call, gates []gate, p *Permit) {
 		call.waiter.Serve(now, o.calls)
 	}
 }
-
-func (p *Permit) throttledAt(g *gate) *throttled {
-	switch {
-	case g.reason == RecoveryRamp:
-		return &p.ramp
-	case g.level.Held():
-		return &p.throttles[0]
-	}
-	return &p.throttles[1]
-}
-
-func (call *Call) routeKey() uint64 { k, _ := call.keys.At(scope.Route); return k }

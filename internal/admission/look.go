@@ -132,8 +132,8 @@ func (call *Call) waitLimit(g *gate) mono.Time {
 	return call.giveUp
 }
 
-// stand queues the request at the last of the gates. It keeps its places at the
-// others, unless a stop would then hold up calls there that it does not cover.
+// stand queues the call at the last of the gates, and keeps its places at the
+// others. A quota may keep it long, so it does not hold up a stop meanwhile.
 func (call *Call) stand(now mono.Time, gates []gate) {
 	if call.waiter == nil {
 		call.waiter = waitq.NewWaiter()
@@ -142,12 +142,11 @@ func (call *Call) stand(now mono.Time, gates []gate) {
 		}
 	}
 	last := &gates[len(gates)-1]
-	if last.stopped != nil {
-		gates = gates[len(gates)-1:]
-	}
 	keep := make([]*waitq.Queue, 0, 4)
 	for i := range gates {
-		keep = append(keep, &gates[i].queue)
+		if g := &gates[i]; last.counter == nil || g.stopped == nil && g.reason != RecoveryRamp {
+			keep = append(keep, &g.queue)
+		}
 	}
 	call.waiter.LeaveAllBut(keep...)
 	call.waiter.Join(now, &last.queue, call.rankAt(last), call.live.calls)

@@ -52,17 +52,11 @@ type node struct {
 
 	budget   limiter.Budget
 	throttle *throttle
+	ownLimit bool // its throttle has proved not to be another route's
 	counters []*counter
 	counting counting
 	limit    *declared
 	hedges   *limiter.Hedges
-}
-
-// A throttle is a learned limit.
-type throttle struct {
-	*gateBase
-	limiter.Limiter
-	usedAt mono.Time
 }
 
 // A gateBase is what everything has that can make a call wait.

@@ -18,7 +18,7 @@ type counter struct {
 	key      uint64 // of its account, name and size
 	reporter uint64 // the node that last did
 	resource uint64 // likewise
-	owned    bool   // by one route
+	pooled   bool   // several routes have
 	wide     bool   // several resources have
 }
 
@@ -116,9 +116,9 @@ func (o *origin) counterFor(r *report, reading quota.Reading) *counter {
 	}
 
 	c := n.counter(key)
-	if c != nil && c.resource != resource && c.Contradicts(r.now, r.permit.chargeOf(c), reading, c.reporter != n.key) {
+	if c != nil && c.resource != resource && c.Contradicts(r.now, r.permit.chargeOf(c), reading, c.pooled || c.reporter != n.key) {
 		route.counting = byRoute
-		if c.reporter == route.key && c.owned {
+		if c.reporter == route.key && !c.pooled {
 			route.counting = byResource
 		}
 		route.counters = nil
@@ -126,13 +126,14 @@ func (o *origin) counterFor(r *report, reading quota.Reading) *counter {
 		return o.counterFor(r, reading)
 	}
 	if c == nil {
-		c = &counter{key: key, resource: resource, owned: route.counting != byAccount}
-		if !c.owned {
+		c = &counter{key: key, resource: resource, reporter: n.key}
+		if route.counting == byAccount {
 			c = o.node(r.now, key).share(c)
 		}
 		n.counters = append(n.counters[max(len(n.counters)+1-MaxQuotas, 0):], c)
 	}
 	c.wide = c.wide || c.resource != resource || r.call.target.Name != ""
+	c.pooled = c.pooled || c.reporter != n.key
 	c.reporter, c.resource = n.key, resource
 	return c
 }

@@ -24,9 +24,6 @@ const (
 
 func (k Kind) fails() bool { return k >= Unavailable }
 
-// refuses reports whether sending fewer calls may be the cure.
-func (k Kind) refuses() bool { return k == Throttled || k == Unavailable }
-
 // A Result is how an attempt ended.
 type Result struct {
 	Kind      Kind
@@ -177,7 +174,7 @@ func (o *origin) record(r *report, quotas []quota.Reading) {
 
 	explained := o.recordQuotas(r, quotas)
 	if !explained {
-		o.recordLimits(r)
+		o.recordThrottles(r)
 		o.recordBudget(r)
 		o.recordRuns(r)
 	}
@@ -203,51 +200,6 @@ func (r *report) widestOpen() scope.Level {
 		level--
 	}
 	return level
-}
-
-// recordLimits feeds the ramp that paced the attempt, or else its route's throttles.
-func (o *origin) recordLimits(r *report) {
-	p := &r.permit
-	ramp := p.ramp.throttle
-	p.ramp.record(r.Kind, r)
-	for _, n := range &r.scopes {
-		if n != nil && n.ramp != nil && n.ramp != ramp && r.Kind == Answered {
-			n.ramp.Encourage()
-			n.queue.Wake()
-		}
-	}
-	for i, kind := range [...]Kind{Throttled, Unavailable} {
-		level, own := throttleLevel(kind == Throttled), &p.throttles[i]
-		if r.Kind == kind && o.config.uses(LearnedRate) && o.at(r, level).throttle == nil {
-			r.scopes[level].throttle = &throttle{gateBase: new(gateBase)}
-		}
-		if own.throttle == nil && ramp == nil { // it left before the throttle was made
-			own.throttle = r.scopes[level].learned()
-		}
-		switch open := r.widestOpen(); {
-		case own.throttle == nil, r.Kind != kind && r.Kind != Answered:
-		case r.Kind == Unavailable && open >= 0 && (p.Probe || r.scopes[open].stop.Confirmed()):
-			own.Reset() // what it has learned was the outage
-		default:
-			own.record(r.Kind, r)
-		}
-	}
-}
-
-// record uses up t, if it is anything.
-func (t *throttled) record(kind Kind, r *report) {
-	switch {
-	case t.throttle == nil:
-		return
-	case kind == Answered:
-		t.Deliver(r.now, t.ticket)
-	case kind.refuses(), kind == Unreachable:
-		t.Refuse(r.now, t.ticket, r.permit.origin.meter.Goodput())
-	default:
-		t.Abandon(t.ticket)
-	}
-	t.queue.Wake()
-	*t = throttled{}
 }
 
 func (o *origin) recordBudget(r *report) {

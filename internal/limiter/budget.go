@@ -9,9 +9,11 @@ import (
 const (
 	// A Budget is reviewed after this many attempts and this long, so that neither
 	// bad luck nor the start of an outage spends it.
-	budgetAttempts, budgetPeriod = 50, 2 * time.Second
+	budgetAttempts, budgetPeriod = 100, 2 * time.Second
 	// failuresPerSuccess lets retries mend the loss of one backend in two.
 	failuresPerSuccess = 2
+	// Without retries fewer attempts fail, so it stays spent for so many periods, or until few do.
+	spentPeriods = 8
 )
 
 // A Budget stops retries while so many attempts fail that they only add load.
@@ -19,7 +21,7 @@ const (
 type Budget struct {
 	since, failed       mono.Time
 	successes, failures int
-	spent               bool
+	spent               int // periods to go
 }
 
 // Record takes in the result of an attempt.
@@ -33,13 +35,20 @@ func (b *Budget) Record(now mono.Time, failed bool) {
 	} else {
 		b.successes++
 	}
-	if b.successes+b.failures >= budgetAttempts && now.Sub(b.since) >= budgetPeriod {
-		*b = Budget{failed: b.failed, spent: b.failures > failuresPerSuccess*b.successes}
+	if b.successes+b.failures < budgetAttempts || now.Sub(b.since) < budgetPeriod {
+		return
 	}
+	switch {
+	case b.failures > failuresPerSuccess*b.successes:
+		b.spent = spentPeriods
+	case b.successes > failuresPerSuccess*b.failures:
+		b.spent = 0
+	}
+	*b = Budget{failed: b.failed, spent: max(b.spent-1, 0)}
 }
 
 // Spent reports whether retries should stop.
-func (b *Budget) Spent() bool { return b.spent }
+func (b *Budget) Spent() bool { return b.spent > 0 }
 
 // LastFailure is when an attempt last failed, or zero.
 func (b *Budget) LastFailure() mono.Time { return b.failed }

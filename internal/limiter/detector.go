@@ -43,7 +43,7 @@ func (s *share) value() float64 { return max(s.refused-1, 0) / (s.calls + 4) }
 
 // loss is the share of calls that is refused by chance. There are few safe calls,
 // so they need only bear out half of it.
-func (d *detector) loss() float64 { return min(d.all.value(), 2*d.safe.value(), maxLoss) }
+func (d *detector) loss() float64 { return min(d.all.value(), knob("GM", 2)*d.safe.value(), maxLoss) }
 
 func (d *detector) quiet() bool { return d.sum == 0 }
 

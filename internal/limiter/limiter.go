@@ -34,6 +34,13 @@ func (l *Limiter) Measured() bool {
 	return l.rate.capacity > 0 || l.concurrency.confirmed()
 }
 
+// Search forgets the capacity, and climbs from the present rate.
+func (l *Limiter) Search() {
+	if l.rate.phase != off {
+		l.rate.change(slowStart, l.rate.perSecond)
+	}
+}
+
 // Reset forgets what has been learned.
 func (l *Limiter) Reset() {
 	l.rate = rate{sent: l.rate.sent}
@@ -85,6 +92,6 @@ func (l *Limiter) Refuse(now mono.Time, t Ticket, goodput float64) {
 	case !explained:
 		l.rate.refuse(now, uint64(t), goodput)
 	case l.concurrency.confirmed() && l.rate.capacity > 0:
-		l.rate.change(slowStart, l.rate.perSecond) // what it measured was this cap
+		l.Search() // what it measured was this cap
 	}
 }

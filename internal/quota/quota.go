@@ -65,6 +65,7 @@ type window struct {
 	length     time.Duration // the longest seen
 	began      uint64        // calls sent when the last reset passed
 	reported   bool          // a reading has come since
+	readAt     mono.Time     // when the latest call left that brought one
 	lowest     int           // of those readings
 	lowestSeen uint64        // calls sent when that came
 }
@@ -125,7 +126,7 @@ func (c *Count) Advance(now mono.Time) {
 	if c.runsOut(now) { // a reset frees a whole window or a single call, and only an answer tells which
 		left, w.reset = max(c.left(now, c.basis), c.cost(1)), now.Add(resolution)
 	}
-	c.basis = level{c.last, left}
+	c.basis, w.readAt = level{c.last, left}, now
 }
 
 // runsOut reports whether the quota has been spent in the last two windows.
@@ -140,7 +141,7 @@ func (c *Count) Next(now mono.Time, size int, giveUp mono.Time) mono.Time {
 	switch {
 	case c.loose:
 		return now
-	case c.perSecond == 0 && !c.live(now) && !c.runsOut(now) && now.Sub(c.basis.Sent) > resolution/2:
+	case c.perSecond == 0 && !c.live(now) && !c.runsOut(now) && now.Sub(c.window.readAt) > resolution/2:
 		return now // the calls since the reading may well have fallen in the next window
 	case c.perSecond > 0:
 		if c.kind.Weighted { // costs are estimates, so there must be room to err
@@ -224,7 +225,8 @@ func (c *Count) Update(now mono.Time, t Ticket, r Reading, refused bool) {
 		return
 	}
 	c.perSecond = 0
-	switch passed := now > t.Sent.Add(max(r.Reset, resolution)); {
+	passed := now > t.Sent.Add(max(r.Reset, resolution))
+	switch {
 	case w.began > 0 && t.number <= w.began:
 	case passed && !w.reported: // it says nothing, and no answer will be quicker
 		c.spentAt = 0
@@ -239,6 +241,9 @@ func (c *Count) Update(now mono.Time, t Ticket, r Reading, refused bool) {
 		}
 		w.reset = reset
 		c.lower(now, next)
+	}
+	if !passed {
+		w.readAt = max(w.readAt, t.Sent)
 	}
 	if w.reported && float64(w.lowest) < c.price.perUnit(c.kind.Weighted) {
 		c.spentAt = now

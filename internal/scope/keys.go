@@ -66,6 +66,9 @@ func (k *Keys) Child(l Level) uint64 {
 	return k.scopes[Resource]
 }
 
+// Account returns the key of what all the account's routes may share.
+func (k *Keys) Account() uint64 { return ^k.account }
+
 // Quota returns the key of the account's quota of a name and size.
 func (k *Keys) Quota(name string, limit int) uint64 { return mix(k.account+uint64(limit)+1, name) }
 

@@ -71,6 +71,9 @@ func (w *Waiter) Join(now mono.Time, q *Queue, number, calls int) {
 	if w.In(q) {
 		return
 	}
+	if q.Ahead(number) == 0 {
+		q.Wake() // so that the one it displaces stops its timer
+	}
 	i, found := q.find(number)
 	if !found {
 		q.ranks = slices.Insert(q.ranks, i, &rank{number: number, checked: now, mostCalls: calls})

@@ -57,11 +57,10 @@ func TestHoldReachesOnlyItsOwnKind(t *testing.T) {
 		held          bool
 		opts          []respite.Option
 	}{
-		{get("/contacts/17"), get("/contacts/4242/?page=2"), true, nil},
-		{get("/contacts/3f2b8c1e-aaaa-4bbb-8ccc-0123456789ab/notes"), get("/contacts/acme-17/notes"), true, nil},
-		{get("/users/a@example.com"), get("/users/b@example.com"), true, nil},
-		{get("/accounts(1)"), get("/accounts(2)"), true, nil},
-		{get("/accounts(1)"), get("/contacts(1)"), false, nil},
+		{get("/contacts/17"), get("/contacts/17"), true, nil},
+		{get("/contacts/17"), get("/contacts/18"), false, nil},
+		{get("/contacts?id=17"), get("/contacts?id=18"), false, nil},
+		{call{"POST", "/graphql", nil}, call{"POST", "/graphql", nil}, false, nil},
 		{get("/contacts/search"), get("/contacts/17"), false, nil},
 		{get("/v1/contacts"), get("/v2/contacts"), false, nil},
 		{get("/contacts"), call{"PUT", "/contacts", nil}, false, nil},
@@ -82,6 +81,33 @@ func TestHoldReachesOnlyItsOwnKind(t *testing.T) {
 			r := inMemory(t, refusedOnce(10*time.Second), once, respite.Combine(c.opts...))
 			require.Equal(t, 429, r.do(t.Context(), c.refused.method, c.refused.path, c.refused.header...).status)
 			assert.Equal(t, c.held, r.do(t.Context(), c.next.method, c.next.path, c.next.header...).took > 0)
+		})
+	}
+}
+
+// Hints for three records hold their route. A star stands for each record's ID.
+func TestHoldWidensToTheRoute(t *testing.T) {
+	for _, c := range []struct {
+		refused, next string
+		held          bool
+	}{
+		{"/contacts/*", "/contacts/4242/?page=2", true},
+		{"/contacts/3f2b8c1e-aaaa-4bbb-8ccc-0123456789a*/notes", "/contacts/acme-17/notes", true},
+		{"/users/a*@example.com", "/users/b@example.com", true},
+		{"/accounts(*)", "/accounts(7)", true},
+		{"/accounts(*)", "/contacts(1)", false},
+		{"/contacts/*", "/contacts/search", false},
+		{"/v1/contacts/*", "/v2/contacts/1", false},
+		{"/tenants/1/contacts/*", "/tenants/1/contacts/7", true},
+		{"/tenants/1/contacts/*", "/tenants/2/contacts/7", false},
+	} {
+		virtual(t, c.refused+" "+c.next, func(t *testing.T) {
+			r := inMemory(t, statuses(200).Outage(0, ms, respitetest.RetryAfter(429, 10*time.Second)), once)
+			for _, id := range []string{"1", "2", "3"} {
+				require.Equal(t, 429, r.get(strings.Replace(c.refused, "*", id, 1)).status)
+			}
+			time.Sleep(ms)
+			assert.Equal(t, c.held, r.get(c.next).took > 0)
 		})
 	}
 }
@@ -115,10 +141,18 @@ func TestHold(t *testing.T) {
 		assert.ErrorIs(t, results[119].err, respite.ErrLimited)
 		allOK(t, results[120:])
 	})
-	virtual(t, "an answer from before it does not lift it", func(t *testing.T) {
-		r := inMemory(t, sequence(reply{Delay: time.Second}, respitetest.RetryAfter(429, 10*time.Second), reply{}), once)
-		traffic(2, ms, func(int) result { return r.get("/") })
-		assert.Greater(t, r.get("/").took, 8*time.Second)
+	virtual(t, "an answer from before it lifts it, unless the route is named", func(t *testing.T) {
+		for name, lifted := range map[string]bool{"": true, "api": false} {
+			r := inMemory(t, sequence(reply{Delay: time.Second}, respitetest.RetryAfter(429, 10*time.Second), reply{}), once,
+				respite.WithRoute(func(*http.Request) string { return name }))
+			traffic(2, ms, func(int) result { return r.get("/") })
+			assert.Equal(t, lifted, r.get("/").took < 8*time.Second)
+		}
+	})
+	virtual(t, "one that ended long ago holds nobody", func(t *testing.T) {
+		r := held(t, sequence(respitetest.RetryAfter(429, time.Second), reply{Delay: 50 * ms}))
+		time.Sleep(time.Minute)
+		assert.Equal(t, 50*ms, batch(t, 100, 100, func(int) result { return r.get("/") }))
 	})
 	for name, refusal := range map[string]reply{"hinted": respitetest.RetryAfter(429, 5*time.Second), "bare": {Status: 429}} {
 		virtual(t, "nobody waits for ever on endless 429s, "+name, func(t *testing.T) {
@@ -148,7 +182,9 @@ func TestLearnedRate(t *testing.T) {
 	virtual(t, "turned off", func(t *testing.T) {
 		r := inMemory(t, capacity(30, 429), respite.Without(respite.LearnedRate), respite.WithPatience(time.Hour))
 		batch(t, 20, 2000, func(int) result { return r.get("/") })
-		assert.Empty(t, r.seen(respite.EventWait))
+		for _, e := range r.seen(respite.EventWait) {
+			require.NotEqual(t, respite.ReasonLearnedRate, e.Reason)
+		}
 	})
 	virtual(t, "recovers from two bursts with a moment between", func(t *testing.T) {
 		refusal := reply{Status: 429, Delay: 50 * ms}

@@ -1,0 +1,151 @@
+package admission
+
+import (
+	"time"
+
+	"github.com/respite/respite/internal/limiter"
+	"github.com/respite/respite/internal/mono"
+	"github.com/respite/respite/internal/scope"
+)
+
+const (
+	// together is how close in time two routes' refusals are if they meet one limit.
+	together = 5 * time.Second
+	// ownLimitProof is how many refusals in a row, all for one of the routes that
+	// share a throttle, show that the limit is that route's alone.
+	ownLimitProof = 6
+)
+
+// throttleLevels are the scopes whose throttles learn from 429s, and from 503s.
+var throttleLevels = [...]scope.Level{scope.HeldRoute, scope.Route}
+
+// side is the index in throttleLevels for the failures that stop a level.
+func side(level scope.Level) int {
+	if level.Held() {
+		return 0
+	}
+	return 1
+}
+
+// A throttle is a learned limit: a ramp, or that of one or more routes.
+type throttle struct {
+	*gateBase
+	limiter.Limiter
+	usedAt, refusedAt mono.Time
+
+	shared  bool
+	refused *node // the route that last was
+	streak  int   // and how many times running
+}
+
+// A throttled is an attempt that a throttle has counted.
+type throttled struct {
+	*throttle
+	ticket limiter.Ticket
+}
+
+// learned returns the throttle of n, which may be nil.
+func (n *node) learned() *throttle {
+	if n == nil {
+		return nil
+	}
+	return n.throttle
+}
+
+func (t *throttle) gate(now mono.Time, call *Call, reason Reason, level scope.Level) gate {
+	g := gate{gateBase: t.gateBase, throttle: t, level: level, reason: reason, at: t.Next(), gap: t.Gap()}
+	if !t.Measured() && now >= call.bypass { // a guess must not cost a call its life
+		g.at, g.skipQueue = now, true
+	}
+	return g
+}
+
+// pace counts the attempt at the throttle that g is.
+func (p *Permit) pace(now mono.Time, g *gate, waited bool) {
+	t := throttled{g.throttle, g.throttle.Send(now, waited)}
+	t.usedAt = now
+	if g.reason == RecoveryRamp {
+		p.ramp, p.Ramped = t, true
+	} else {
+		p.throttles[side(g.level)] = t
+	}
+}
+
+// recordThrottles feeds the ramp that paced the attempt, or else its route's throttles.
+func (o *origin) recordThrottles(r *report) {
+	p := &r.permit
+	ramp := p.ramp.throttle
+	p.ramp.record(r.Kind, r)
+	for _, n := range &r.scopes {
+		if n != nil && n.ramp != nil && n.ramp != ramp && r.Kind == Answered {
+			n.ramp.Encourage()
+			n.queue.Wake()
+		}
+	}
+	for i, refusal := range [...]Kind{Throttled, Unavailable} {
+		level, own := throttleLevels[i], &p.throttles[i]
+		if r.Kind == refusal && o.config.uses(LearnedRate) && o.at(r, level).throttle == nil {
+			r.scopes[level].throttle = &throttle{gateBase: new(gateBase)}
+		}
+		if own.throttle == nil && ramp == nil { // it left before the throttle was made
+			own.throttle = r.scopes[level].learned()
+		}
+		switch t := own.throttle; {
+		case t == nil, r.Kind != refusal && r.Kind != Answered:
+		case r.Kind == Unavailable && r.inOutage():
+			t.Reset() // what it has learned was the outage
+		default:
+			own.record(r.Kind, r)
+			if r.Kind == Throttled {
+				o.pool(r, r.scopes[level])
+			}
+		}
+	}
+}
+
+// inOutage reports whether a probe has failed at an open circuit over the attempt.
+func (r *report) inOutage() bool {
+	open := r.widestOpen()
+	return open >= 0 && (r.permit.Probe || r.scopes[open].stop.Confirmed())
+}
+
+// record uses up t, if it is anything.
+func (t *throttled) record(kind Kind, r *report) {
+	switch {
+	case t.throttle == nil:
+		return
+	case kind == Answered:
+		t.Deliver(r.now, t.ticket)
+	case kind == Throttled, kind == Unavailable, kind == Unreachable:
+		t.Refuse(r.now, t.ticket, r.permit.origin.meter.Goodput())
+	default:
+		t.Abandon(t.ticket)
+	}
+	t.queue.Wake()
+	*t = throttled{}
+}
+
+// pool follows a 429 on a route. Routes under one hidden limit would fight over
+// it, so those that are slowed at the same time share a throttle, until the
+// refusals single one out.
+func (o *origin) pool(r *report, route *node) {
+	t := route.throttle
+	if t.refused != route {
+		t.streak = 0
+	}
+	t.refused, t.refusedAt, t.streak = route, r.now, t.streak+1
+	if !t.Active() || route.ownLimit {
+		return
+	}
+	account := o.node(r.now, r.call.keys.Account())
+	switch common := account.throttle; {
+	case t.shared && t.streak >= ownLimitProof && t.Measured():
+		route.throttle, route.ownLimit = &throttle{gateBase: new(gateBase)}, true
+		t.Search()
+	case common == nil || !common.Active() || r.now.Sub(common.refusedAt) > together:
+		account.throttle = t
+	case common != t && !t.shared:
+		route.throttle, common.shared = common, true
+		common.Search()
+	}
+}

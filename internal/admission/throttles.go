@@ -13,7 +13,7 @@ const (
 	together = 5 * time.Second
 	// ownLimitProof is how many refusals in a row, all for one of the routes that
 	// share a throttle, show that the limit is that route's alone.
-	ownLimitProof = 6
+	ownLimitProof = 5
 )
 
 // throttleLevels are the scopes whose throttles learn from 429s, and from 503s.
@@ -33,9 +33,11 @@ type throttle struct {
 	limiter.Limiter
 	usedAt, refusedAt mono.Time
 
-	shared  bool
-	refused *node // the route that last was
-	streak  int   // and how many times running
+	shared       bool
+	switches     int   // from one refused route to another, each of which is a sign of one limit
+	refused      *node // the route that last was
+	streak       int   // and how many times running, with others served between
+	othersServed bool
 }
 
 // A throttled is an attempt that a throttle has counted.
@@ -98,6 +100,8 @@ func (o *origin) recordThrottles(r *report) {
 			own.record(r.Kind, r)
 			if r.Kind == Throttled {
 				o.pool(r, r.scopes[level])
+			} else if r.scopes[level] != t.refused {
+				t.othersServed = true
 			}
 		}
 	}
@@ -132,14 +136,20 @@ func (o *origin) pool(r *report, route *node) {
 	t := route.throttle
 	if t.refused != route {
 		t.streak = 0
+		if t.Measured() {
+			t.switches++
+		}
 	}
-	t.refused, t.refusedAt, t.streak = route, r.now, t.streak+1
+	if t.othersServed {
+		t.streak++
+	}
+	t.refused, t.refusedAt, t.othersServed = route, r.now, false
 	if !t.Active() || route.ownLimit {
 		return
 	}
 	account := o.node(r.now, r.call.keys.Account())
 	switch common := account.throttle; {
-	case t.shared && t.streak >= ownLimitProof && t.Measured():
+	case t.shared && t.streak >= ownLimitProof+t.switches && t.Measured():
 		route.throttle, route.ownLimit = &throttle{gateBase: new(gateBase)}, true
 		t.Search()
 	case common == nil || !common.Active() || r.now.Sub(common.refusedAt) > together:

@@ -28,7 +28,7 @@ var (
 type detector struct {
 	sum       float64
 	safe, all share
-	refused   bool // the latest call was
+	clean     int // successes in a row
 }
 
 type share struct{ refused, calls float64 }
@@ -43,7 +43,7 @@ func (s *share) value() float64 { return max(s.refused-1, 0) / (s.calls + 4) }
 
 // loss is the share of calls that is refused by chance. There are few safe calls,
 // so they need only bear out half of it.
-func (d *detector) loss() float64 { return min(d.all.value(), knob("GM", 2)*d.safe.value(), maxLoss) }
+func (d *detector) loss() float64 { return min(d.all.value(), 2*d.safe.value(), maxLoss) }
 
 func (d *detector) quiet() bool { return d.sum == 0 }
 
@@ -53,21 +53,31 @@ func (d *detector) rearm() { d.sum = 0 }
 
 func (d *detector) refuse(t test, safe bool) {
 	loss := max(d.loss(), t.minLoss)
-	d.sum += math.Log(1 + (t.shift+d.loss())*(1-loss)/loss)
+	d.sum += math.Log(1 + (t.shift+d.loss()/2)*(1-loss)/loss)
 	d.all.add(1)
-	if safe && !d.refused { // a run of refusals is one event
+	if safe && d.clean > 0 { // a run of refusals is one event
 		d.safe.add(1)
 	}
-	d.refused = true
+	d.clean = 0
+	if !safe { // so that the question is put again after some thousands
+		d.safe.refused *= 1 - 1.0/(3*lossMemory)
+	}
 }
 
 func (d *detector) deliver(t test, safe bool) {
 	if !d.quiet() {
-		d.sum = max(d.sum+math.Log(1-t.shift-d.loss()), 0)
+		d.sum = max(d.sum+math.Log(1-t.shift-d.loss()/2), 0)
 	}
 	d.all.add(0)
 	if safe {
 		d.safe.add(0)
 	}
-	d.refused = false
+	d.clean++
+}
+
+// assume starts again from a guess at the baseline loss, which is soon outweighed.
+func (d *detector) assume(loss float64) {
+	const calls = 25
+	guess := share{loss*(calls+4) + 1, calls}
+	*d = detector{safe: guess, all: guess}
 }

@@ -17,11 +17,13 @@ type Limiter struct {
 // A Ticket is a call that a Limiter has counted. The zero value is one that it has not.
 type Ticket uint64
 
+// limpingLoss is the baseline loss expected of a server that has just started.
+const limpingLoss = 0.15
+
 // NewRamp returns a Limiter that starts slowly, for the backlog of an outage.
 func NewRamp(now mono.Time) Limiter {
 	r := rate{ramp: true, cycle: tally{since: now}, delayedAt: now}
-	limping := share{refused: 4, calls: 16} // a server that has just started often is
-	r.detector = detector{safe: limping, all: limping}
+	r.detector.assume(limpingLoss)
 	r.change(slowStart, startRate)
 	return Limiter{rate: r}
 }

@@ -37,6 +37,12 @@ const (
 
 	// chancy is the baseline loss from which refusals are known to come by chance.
 	chancy = 0.05
+	// chanceLoss is then assumed. It is generous, because cutting on would end at minRate.
+	chanceLoss = 0.35
+
+	// A refusal below this share of a rate that has been delivered is not the
+	// rate's doing, unless cleanCalls successes in a row have shown that the limit fell.
+	innocentShare, cleanCalls = 0.8, 15
 
 	// A rate ends when it has delayed none of so many calls, or none for so long.
 	calmCalls, calmTime = 50, 10 * time.Second
@@ -60,7 +66,7 @@ type rate struct {
 	cycle, run tally // since the last recovery, and since the alarm's first refusal
 
 	sent, changed, delayed uint64 // calls so far, at the last change of rate, and when one last waited
-	delayedAt, refusedAt   mono.Time
+	delayedAt              mono.Time
 }
 
 // A tally counts deliveries since a moment when the upstream had nothing saved
@@ -103,7 +109,7 @@ func (r *rate) predatesChange(call uint64) bool { return r.phase != off && call 
 // progress is -1 at the start of a cruise, and 0 at the capacity. Where calls
 // fail by chance, a few more refusals cost little, so it moves faster.
 func (r *rate) progress() float64 {
-	return r.cycle.delivered*(1+knob("KL", 10)*r.detector.loss())/r.plateau - 1
+	return r.cycle.delivered*(1+10*r.detector.loss())/r.plateau - 1
 }
 
 // test returns what to look for, and whether the rate is safely under the capacity.
@@ -127,6 +133,9 @@ func (r *rate) deliver(now mono.Time, call uint64, inFlight int) {
 	case slowStart:
 		r.climb(math.Inf(1), inFlight)
 	case cruise:
+		if r.detector.clean == cleanCalls {
+			r.proven = min(r.proven, r.capacity)
+		}
 		x := r.progress()
 		r.climb(r.capacity*(1+dip*x*x*x), inFlight)
 	}
@@ -147,7 +156,6 @@ func (r *rate) change(to phase, perSecond float64) {
 	if to == slowStart {
 		r.capacity = 0
 	}
-	dbg(r)
 }
 
 // refuse records a refusal. Goodput is an upper bound on the recent deliveries a second.
@@ -155,7 +163,6 @@ func (r *rate) refuse(now mono.Time, call uint64, goodput float64) {
 	if r.predatesChange(call) {
 		return
 	}
-	r.refusedAt = now
 	if r.phase == recovery {
 		r.change(recovery, r.perSecond/2)
 		return
@@ -166,9 +173,11 @@ func (r *rate) refuse(now mono.Time, call uint64, goodput float64) {
 	wasChancy := r.detector.loss() >= chancy
 	r.detector.refuse(r.test())
 	switch {
-	case !wasChancy && r.detector.loss() >= chancy && r.phase == cruise:
-		r.change(slowStart, r.ceiling) // slowing down was no cure, so it is undone
-	case r.phase == off && r.run.delivered == 0 && r.detector.sum < knob("UB", 2)*threshold:
+	case r.phase == cruise && (!wasChancy && r.detector.loss() >= chancy || r.perSecond < innocentShare*r.proven):
+		r.detector.assume(chanceLoss)
+		r.change(slowStart, max(r.ceiling, r.proven)) // slowing down was no cure, so it is undone
+		r.proven = 0
+	case r.phase == off && r.run.delivered == 0 && r.detector.sum < 2*threshold:
 		// An unbroken run may be an outage, which a stop will explain.
 	case r.detector.alarmed():
 		r.alarm(now, goodput)
@@ -205,9 +214,6 @@ func (r *rate) recover(now mono.Time, inFlight int) {
 	}
 	if sure := (tally{run.since, run.delivered - math.Sqrt(run.delivered)}); sure.perSecond(now) > best.perSecond(now) {
 		best = run
-	}
-	if window && best != run && now.Sub(run.since).Seconds() > knob("OW", 2) {
-		now = r.refusedAt // it opened after that, and guessing early costs less than guessing late
 	}
 	r.capacity = max(min(best.perSecond(now), r.ceiling), minRate)
 	r.proven = max(r.proven, r.capacity*(1-1/max(best.delivered, 1)))

@@ -4,9 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"math"
-	"math/rand/v2"
 	"slices"
 	"time"
+
+	"github.com/respite/respite/internal/mono"
 )
 
 // longest caps every delay and hint, at a length that can be doubled without overflow.
@@ -135,12 +136,7 @@ func Additive(lo, hi time.Duration) Jitter {
 }
 
 // Spread draws a delay in [0, window), to scatter work that is due at one moment.
-func Spread(window time.Duration) time.Duration {
-	if window <= 0 {
-		return 0
-	}
-	return rand.N(window)
-}
+func Spread(window time.Duration) time.Duration { return mono.Spread(window) }
 
 func saturate(nanoseconds float64) time.Duration {
 	return time.Duration(math.Round(max(min(nanoseconds, float64(longest)), -float64(longest))))

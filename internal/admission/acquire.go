@@ -141,6 +141,9 @@ func (call *Call) End() {
 	if o := call.live; o != nil {
 		o.mu.Lock()
 		defer o.mu.Unlock()
+		if call.waiter != nil { // the user's code has panicked
+			call.waiter.LeaveAllBut()
+		}
 		call.end()
 	}
 }
@@ -220,20 +223,10 @@ func (c *Controller) queue(ctx context.Context, o *origin, call *Call, p *Permit
 		o.mu.Lock() // a waiter keeps its origin from being forgotten
 		if !call.described && o.needsTarget() {
 			o.mu.Unlock()
-			o.describeWaiter(call, describe)
+			call.describe(describe)
 			o.mu.Lock()
 		}
 	}
-}
-
-// describeWaiter takes r out of its queues if the user's code panics.
-func (o *origin) describeWaiter(call *Call, describe Describe) {
-	defer func() {
-		if !call.described {
-			o.leave(call)
-		}
-	}()
-	call.describe(describe)
 }
 
 func (o *origin) leave(call *Call) {

@@ -1,7 +1,6 @@
 package admission
 
 import (
-	"math/rand/v2"
 	"time"
 
 	"github.com/respite/respite/internal/mono"
@@ -138,7 +137,7 @@ func (call *Call) stand(now mono.Time, gates []gate) {
 	if call.waiter == nil {
 		call.waiter = waitq.NewWaiter()
 		if call.giveUp != mono.Never && !call.NoWait { // at random, so that a crowd does not leave together
-			call.bypass = call.giveUp.Add(-1 - rand.N(call.giveUp.Sub(now)/2+1))
+			call.bypass = call.giveUp.Add(-1 - mono.Spread(call.giveUp.Sub(now)/2))
 		}
 	}
 	last := &gates[len(gates)-1]
@@ -156,10 +155,10 @@ func (call *Call) stand(now mono.Time, gates []gate) {
 // are in no queue, so each books its own time, and a crowd returns as a stream.
 func (call *Call) returnAt(now mono.Time, g *gate, due mono.Time) mono.Time {
 	if !call.NoWait {
-		return due.Add(rand.N(max(due.Sub(now)/2, minSpread)))
+		return due.Add(mono.Spread(max(due.Sub(now)/2, minSpread)))
 	}
 	if g.booked.Sub(due) > maxBooking && !g.steady {
-		return due.Add(rand.N(maxBooking))
+		return due.Add(mono.Spread(maxBooking))
 	}
 	gap := max(g.gap, returnGap)
 	if g.steady && g.gap > 0 {
@@ -167,5 +166,5 @@ func (call *Call) returnAt(now mono.Time, g *gate, due mono.Time) mono.Time {
 	}
 	at := max(g.booked, due)
 	g.booked = at.Add(gap)
-	return at.Add(rand.N(gap/4 + 1))
+	return at.Add(mono.Spread(gap / 4))
 }

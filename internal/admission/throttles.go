@@ -34,7 +34,6 @@ type throttle struct {
 	usedAt, refusedAt mono.Time
 
 	shared       bool
-	switches     int   // from one refused route to another, each of which is a sign of one limit
 	refused      *node // the route that last was
 	streak       int   // and how many times running, with others served between
 	othersServed bool
@@ -136,9 +135,6 @@ func (o *origin) pool(r *report, route *node) {
 	t := route.throttle
 	if t.refused != route {
 		t.streak = 0
-		if t.Measured() {
-			t.switches++
-		}
 	}
 	if t.othersServed {
 		t.streak++
@@ -149,7 +145,7 @@ func (o *origin) pool(r *report, route *node) {
 	}
 	account := o.node(r.now, r.call.keys.Account())
 	switch common := account.throttle; {
-	case t.shared && t.streak >= ownLimitProof+t.switches && t.Measured():
+	case t.shared && t.streak >= ownLimitProof:
 		route.throttle, route.ownLimit = &throttle{gateBase: new(gateBase)}, true
 		t.Search()
 	case common == nil || !common.Active() || r.now.Sub(common.refusedAt) > together:

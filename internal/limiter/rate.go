@@ -137,6 +137,9 @@ func (r *rate) deliver(now mono.Time, call uint64, inFlight int) {
 			r.proven = min(r.proven, r.capacity)
 		}
 		x := r.progress()
+		if x > 2 { // 40% over the capacity, which is no guide any more
+			x = math.Inf(1)
+		}
 		r.climb(r.capacity*(1+dip*x*x*x), inFlight)
 	}
 }

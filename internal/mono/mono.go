@@ -4,6 +4,7 @@ package mono
 
 import (
 	"math"
+	"math/rand/v2"
 	"time"
 )
 
@@ -47,4 +48,12 @@ func (t Time) Sub(u Time) time.Duration { return time.Duration(t - u) }
 func Seconds(s float64) time.Duration {
 	const century = 100 * 365 * 24 * 3600
 	return time.Duration(math.Round(min(s, century) * float64(time.Second)))
+}
+
+// Spread draws a delay in [0, window), or 0 if there is no window.
+func Spread(window time.Duration) time.Duration {
+	if window <= 0 {
+		return 0
+	}
+	return rand.N(window)
 }

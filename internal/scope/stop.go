@@ -1,7 +1,6 @@
 package scope
 
 import (
-	"math/rand/v2"
 	"time"
 
 	"github.com/sony/gobreaker/v2"
@@ -119,12 +118,12 @@ func (s *Stop) Plan(now mono.Time, hint time.Duration, p Probing) {
 		return
 	}
 	gap := min(max(now.Sub(s.since)/probeGrowth, minProbeGap), p.MaxGap)
-	s.nextProbe = now.Add(gap - gap/probeJitter + rand.N(2*gap/probeJitter+1))
+	s.nextProbe = now.Add(gap - gap/probeJitter + mono.Spread(2*gap/probeJitter))
 	if last := s.since.Add(p.RideOut - minProbeGap); now < last {
 		s.nextProbe = min(s.nextProbe, last)
 	}
 	hint = min(hint, Recheck)
-	s.nextProbe = max(s.nextProbe, now.Add(hint+rand.N(hint/probeJitter+1)))
+	s.nextProbe = max(s.nextProbe, now.Add(hint+mono.Spread(hint/probeJitter)))
 }
 
 // Confirm records the failure of a call that left during the stop.

@@ -201,7 +201,10 @@ func TestLearnedRate(t *testing.T) {
 			wg.Go(func() { batch(t, 30, slowJobs, func(int) result { return r.get("/slow") }) })
 			return batch(t, 30, 10_000, func(int) result { return r.get("/fast") })
 		}
-		assert.Less(t, fastBeside(600), fastBeside(0)+10*time.Second)
+		median := func(slowJobs int) time.Duration {
+			return slices.Sorted(slices.Values([]time.Duration{fastBeside(slowJobs), fastBeside(slowJobs), fastBeside(slowJobs)}))[1]
+		}
+		assert.Less(t, median(600), median(0)+10*time.Second)
 	})
 	virtual(t, "is not dragged down by 429s that come at any rate", func(t *testing.T) {
 		chance := rand.New(rand.NewPCG(1, 2))

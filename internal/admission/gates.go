@@ -2,6 +2,7 @@ package admission
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/respite/respite/internal/mono"
@@ -72,9 +73,14 @@ func (o *origin) appendLearnedGates(gates []gate, now mono.Time, call *Call) []g
 			gates = append(gates, n.ramp.gate(now, call, RecoveryRamp, level))
 		}
 	}
+	probing := slices.ContainsFunc(gates, func(g gate) bool { return g.stopped != nil })
 	for _, level := range throttleLevels {
 		if t := found[level].learned(); t != nil && (ramp == nil || t.Measured()) {
-			gates = append(gates, t.gate(now, call, Learned, level))
+			g := t.gate(now, call, Learned, level)
+			if probing { // the stop spaces probes out
+				g.at, g.skipQueue = now, true
+			}
+			gates = append(gates, g)
 		}
 	}
 	return appendQuotaGates(gates, now, call, &found)
@@ -177,10 +183,9 @@ func (g *gate) awaitHint(now, named mono.Time, call *Call) {
 func (o *origin) pass(now mono.Time, call *Call, gates []gate, p *Permit) {
 	o.issue(now, call, p)
 	p.gated = len(gates) > 0
-	counters := 0
+	counters, waited := 0, call.waiter != nil
 	for i := range gates {
 		g := &gates[i]
-		waited := call.waiter.In(&g.queue)
 		switch {
 		case g.stopped != nil:
 			g.stopped.stop.StartProbe(now, p.number, o.config.Probing)

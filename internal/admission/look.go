@@ -4,11 +4,13 @@ import (
 	"time"
 
 	"github.com/respite/respite/internal/mono"
+	"github.com/respite/respite/internal/scope"
 	"github.com/respite/respite/internal/waitq"
 )
 
 const (
-	// shedAfter is how long a call without patience waits in a standing queue.
+	// shedAfter is how long a call without patience waits in a standing queue,
+	// unless a deadline within a minute bounds its wait already.
 	shedAfter = 15 * time.Second
 	// minSpread is the least window over which refused calls are told to return.
 	minSpread = 500 * time.Millisecond
@@ -125,7 +127,7 @@ func (call *Call) waitLimit(g *gate) mono.Time {
 		return call.giveUp
 	case g.waitUntil != 0:
 		return min(call.giveUp, g.waitUntil)
-	case g.queue.Standing(call.rank) && g.reason != RecoveryRamp:
+	case g.queue.Standing(call.rank) && g.reason != RecoveryRamp && call.giveUp.Sub(call.Start) > scope.Recheck:
 		return min(call.giveUp, call.arrived.Add(shedAfter-call.waited))
 	}
 	return call.giveUp

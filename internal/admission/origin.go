@@ -52,7 +52,7 @@ type node struct {
 
 	budget   limiter.Budget
 	throttle *throttle
-	ownLimit bool // its throttle has proved not to be another route's
+
 	counters []*counter
 	counting counting
 	limit    *declared

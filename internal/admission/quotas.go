@@ -116,15 +116,6 @@ func (o *origin) counterFor(r *report, reading quota.Reading) *counter {
 	}
 
 	c := n.counter(key)
-	if c != nil && c.resource != resource && c.Contradicts(r.now, r.permit.chargeOf(c), reading, c.pooled || c.reporter != n.key) {
-		route.counting = byRoute
-		if c.reporter == route.key && !c.pooled {
-			route.counting = byResource
-		}
-		route.counters = nil
-		c.queue.Wake()
-		return o.counterFor(r, reading)
-	}
 	if c == nil {
 		c = &counter{key: key, resource: resource, reporter: n.key}
 		if route.counting == byAccount {
@@ -132,9 +123,17 @@ func (o *origin) counterFor(r *report, reading quota.Reading) *counter {
 		}
 		n.counters = append(n.counters[max(len(n.counters)+1-MaxQuotas, 0):], c)
 	}
+	pooled := c.pooled || c.reporter != n.key
+	if (pooled || c.resource != resource) && c.Contradicts(r.now, r.permit.chargeOf(c), reading, pooled) {
+		route.counters, route.counting = nil, byResource
+		if pooled {
+			route.counting = byRoute
+		}
+		c.queue.Wake()
+		return o.counterFor(r, reading)
+	}
 	c.wide = c.wide || c.resource != resource || r.call.target.Name != ""
-	c.pooled = c.pooled || c.reporter != n.key
-	c.reporter, c.resource = n.key, resource
+	c.pooled, c.reporter, c.resource = pooled, n.key, resource
 	return c
 }
 

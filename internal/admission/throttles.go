@@ -8,13 +8,8 @@ import (
 	"github.com/respite/respite/internal/scope"
 )
 
-const (
-	// together is how close in time two routes' refusals are if they meet one limit.
-	together = 5 * time.Second
-	// ownLimitProof is how many refusals in a row, all for one of the routes that
-	// share a throttle, show that the limit is that route's alone.
-	ownLimitProof = 5
-)
+// together is how close in time two routes' refusals are if they may meet one limit.
+const together = 30 * time.Second
 
 // throttleLevels are the scopes whose throttles learn from 429s, and from 503s.
 var throttleLevels = [...]scope.Level{scope.HeldRoute, scope.Route}
@@ -32,11 +27,7 @@ type throttle struct {
 	*gateBase
 	limiter.Limiter
 	usedAt, refusedAt mono.Time
-
-	shared       bool
-	refused      *node // the route that last was
-	streak       int   // and how many times running, with others served between
-	othersServed bool
+	others            int // routes that have joined it
 }
 
 // A throttled is an attempt that a throttle has counted.
@@ -97,10 +88,8 @@ func (o *origin) recordThrottles(r *report) {
 			t.Reset() // what it has learned was the outage
 		default:
 			own.record(r.Kind, r)
-			if r.Kind == Throttled {
-				o.pool(r, r.scopes[level])
-			} else if r.scopes[level] != t.refused {
-				t.othersServed = true
+			if level.Held() {
+				o.pool(r)
 			}
 		}
 	}
@@ -120,7 +109,7 @@ func (t *throttled) record(kind Kind, r *report) {
 	case kind == Answered:
 		t.Deliver(r.now, t.ticket)
 	case kind == Throttled, kind == Unavailable, kind == Unreachable:
-		t.Refuse(r.now, t.ticket, r.permit.origin.meter.Goodput())
+		t.Refuse(r.now, t.ticket, r.permit.origin.meter.Goodput(), r.Hint > 0 && r.resourceRun(scope.HeldRoute).Began() == 0)
 	default:
 		t.Abandon(t.ticket)
 	}
@@ -128,30 +117,24 @@ func (t *throttled) record(kind Kind, r *report) {
 	*t = throttled{}
 }
 
-// pool follows a 429 on a route. Routes under one hidden limit would fight over
-// it, so those that are slowed at the same time share a throttle, until the
-// refusals single one out.
-func (o *origin) pool(r *report, route *node) {
-	t := route.throttle
-	if t.refused != route {
-		t.streak = 0
-	}
-	if t.othersServed {
-		t.streak++
-	}
-	t.refused, t.refusedAt, t.othersServed = route, r.now, false
-	if !t.Active() || route.ownLimit {
-		return
-	}
-	account := o.node(r.now, r.call.keys.Account())
-	switch common := account.throttle; {
-	case t.shared && t.streak >= ownLimitProof:
-		route.throttle, route.ownLimit = &throttle{gateBase: new(gateBase)}, true
-		t.Search()
-	case common == nil || !common.Active() || r.now.Sub(common.refusedAt) > together:
-		account.throttle = t
-	case common != t && !t.shared:
-		route.throttle, common.shared = common, true
-		common.Search()
+// pool lets an account's routes share a throttle while they meet like limits at
+// the same time. If that is one limit, they would fight over it.
+func (o *origin) pool(r *report) {
+	route := r.scopes[scope.HeldRoute]
+	t := route.learned()
+	switch {
+	case t == nil:
+	case t.others > 0 && !t.Active():
+		route.throttle = nil
+	case r.Kind == Throttled && t.LastCapacity() > 0:
+		t.refusedAt = r.now
+		account := o.node(r.now, r.call.keys.Account())
+		switch common := account.throttle; {
+		case common == nil || common.LastCapacity() == 0 || r.now.Sub(common.refusedAt) > together:
+			account.throttle = t
+		case common != t && t.others == 0 && common.Absorb(r.now, &t.Limiter, common.others+1):
+			common.others++
+			route.throttle = common
+		}
 	}
 }

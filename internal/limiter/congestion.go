@@ -32,7 +32,7 @@ type Congestion struct {
 
 	round   round
 	goodput float64 // answers a second when the cap began
-	futile  int     // rounds in a row in which fewer calls were no quicker
+	streak  int     // rounds in a row that call for the cap, or once it is on, against it
 }
 
 type round struct {
@@ -103,7 +103,7 @@ func (c *Congestion) target() time.Duration { return max(c.tightest/3, slowFacto
 func (c *Congestion) watch(now mono.Time, goodput float64) {
 	quickest := c.round.quickest
 	if quickest <= slowFactor*c.fastest {
-		c.onset = 0
+		c.onset, c.streak = 0, 0
 		return
 	}
 	if c.onset == 0 {
@@ -111,9 +111,13 @@ func (c *Congestion) watch(now mono.Time, goodput float64) {
 	}
 	// A queue grows. A server that has slowed in one step is left alone while its answers are in time.
 	growing := quickest > c.onset*2
-	if quickest > c.tightest/2 && (growing || c.round.timeouts > 0) {
+	c.streak++
+	if quickest <= c.tightest/2 || !growing && c.round.timeouts == 0 && c.streak == 1 {
+		c.streak = 0
+	}
+	if c.streak >= 2 {
 		c.limit = max(int(goodput*c.target().Seconds()), 2)
-		c.changed, c.goodput, c.futile = now, goodput, 0
+		c.changed, c.goodput, c.streak = now, goodput, 0
 	}
 }
 
@@ -121,12 +125,12 @@ func (c *Congestion) steer(now mono.Time) {
 	mean := c.round.total / time.Duration(c.round.answers)
 	factor := min(max(float64(c.target())/float64(mean), 0.5), 2)
 	// A server with a queue delivers as much under the cap as it did without.
-	c.futile++
+	c.streak++
 	if factor >= 1 || c.round.timeouts > 0 || float64(c.limit)/mean.Seconds() > c.goodput/2 {
-		c.futile = 0
+		c.streak = 0
 	}
 	switch {
-	case c.futile >= 2: // the slowness is not our doing
+	case c.streak >= 2: // the slowness is not our doing
 		c.limit, c.onset, c.fastest = 0, 0, c.round.quickest
 	case factor > 1 && c.limit > 2*c.round.peak:
 		c.limit, c.onset = 0, 0

@@ -59,7 +59,7 @@ func (d *detector) refuse(t test, safe bool) {
 		d.safe.add(1)
 	}
 	d.clean = 0
-	if !safe { // so that the question is put again after some thousands
+	if !safe { // so that the question is put again in time
 		d.safe.refused *= 1 - 1.0/(3*lossMemory)
 	}
 }

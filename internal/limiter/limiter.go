@@ -33,14 +33,26 @@ func (l *Limiter) Active() bool { return l.rate.phase != off || l.concurrency.ca
 
 // Measured reports whether a cap has met the upstream's capacity. If not, it is a guess.
 func (l *Limiter) Measured() bool {
-	return l.rate.capacity > 0 || l.concurrency.confirmed()
+	return l.rate.capacity > 0 && l.rate.sample >= minPlateau || l.concurrency.confirmed()
 }
 
-// Search forgets the capacity, and climbs from the present rate.
-func (l *Limiter) Search() {
-	if l.rate.phase != off {
-		l.rate.change(slowStart, l.rate.perSecond)
+// LastCapacity is the calls a second that were last measured, or 0 if the rate is off.
+func (l *Limiter) LastCapacity() float64 { return l.rate.measured }
+
+// alike is the factor within which two routes' shares of one limit are taken to lie.
+const alike = 4
+
+// Absorb takes over the calls of other, if their capacity is like that of each of
+// the routes that l has. It reports whether it did.
+func (l *Limiter) Absorb(now mono.Time, other *Limiter, routes int) bool {
+	ours, theirs := l.LastCapacity(), other.LastCapacity()
+	if theirs > alike*ours || ours/float64(routes) > alike*theirs {
+		return false
 	}
+	l.rate = rate{sent: l.rate.sent, measured: ours + theirs, cycle: tally{since: now}}
+	l.rate.needed(now)
+	l.rate.change(slowStart, max(ours, theirs))
+	return true
 }
 
 // Reset forgets what has been learned.
@@ -86,14 +98,15 @@ func (l *Limiter) Encourage() {
 }
 
 // Refuse records that a call was refused. Goodput is an upper bound on the recent
-// deliveries a second, from which a search for the rate starts.
-func (l *Limiter) Refuse(now mono.Time, t Ticket, goodput float64) {
+// deliveries a second, from which a search for the rate starts. Hinted says that
+// the server asked for a wait.
+func (l *Limiter) Refuse(now mono.Time, t Ticket, goodput float64, hinted bool) {
 	// A ramp's levels rise all the time, so each refusal would seem to come at a new one.
 	explained := l.concurrency.refuse(uint64(t), l.rate.sent, !l.rate.ramp)
 	switch {
 	case !explained:
-		l.rate.refuse(now, uint64(t), goodput)
+		l.rate.refuse(now, uint64(t), goodput, hinted)
 	case l.concurrency.confirmed() && l.rate.capacity > 0:
-		l.Search() // what it measured was this cap
+		l.rate.change(slowStart, l.rate.perSecond) // what it measured was this cap
 	}
 }

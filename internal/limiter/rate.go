@@ -58,6 +58,8 @@ type rate struct {
 	ramp      bool // it follows an outage, so it climbs gently
 
 	capacity float64 // in calls a second; 0 if it has not been measured
+	measured float64 // the latest capacity, even if a slow start has followed
+	sample   float64 // the deliveries that it rests on
 	plateau  float64 // calls from the start of the cruise until it is at the capacity
 	proven   float64 // a rate that has surely been delivered of late
 	ceiling  float64 // the rate at the last alarm
@@ -95,9 +97,10 @@ func (r *rate) send(now mono.Time, inFlight int, waited bool) uint64 {
 	}
 	unneeded := r.sent-r.delayed > uint64(calmCalls+2*inFlight) && r.phase != recovery
 	if unneeded || now.Sub(r.delayedAt) > max(calmTime, calmCalls*r.gap()) {
-		r.phase, r.capacity, r.proven = off, 0, 0
+		r.phase, r.capacity, r.measured, r.proven = off, 0, 0, 0
 	}
 	r.pacer.Send(now, r.gap(), waited)
+	r.pacer.last = min(r.pacer.last, now) // a call that jumped its turn leaves no debt
 	return r.sent
 }
 
@@ -162,7 +165,7 @@ func (r *rate) change(to phase, perSecond float64) {
 }
 
 // refuse records a refusal. Goodput is an upper bound on the recent deliveries a second.
-func (r *rate) refuse(now mono.Time, call uint64, goodput float64) {
+func (r *rate) refuse(now mono.Time, call uint64, goodput float64, hinted bool) {
 	if r.predatesChange(call) {
 		return
 	}
@@ -182,7 +185,7 @@ func (r *rate) refuse(now mono.Time, call uint64, goodput float64) {
 		r.proven = 0
 	case r.phase == off && r.run.delivered == 0 && r.detector.sum < 2*threshold:
 		// An unbroken run may be an outage, which a stop will explain.
-	case r.detector.alarmed():
+	case r.detector.alarmed(), hinted && r.phase == cruise && !wasChancy: // a hold may spare it a second refusal
 		r.alarm(now, goodput)
 	case wasChancy && r.detector.sum < threshold/2:
 		r.pacer.Refund(r.gap()) // so that the rate is one of deliveries
@@ -220,8 +223,11 @@ func (r *rate) recover(now mono.Time, inFlight int) {
 	}
 	r.capacity = max(min(best.perSecond(now), r.ceiling), minRate)
 	r.proven = max(r.proven, r.capacity*(1-1/max(best.delivered, 1)))
+	r.measured, r.sample = r.capacity, best.delivered
 	evidence := best.delivered
-	if r.alarmed == cruise && !window { // the further it climbed, the less its average says
+	if window {
+		evidence /= 2 // one window shows whether it holds
+	} else if r.alarmed == cruise { // the further it climbed, the less its average says
 		evidence *= math.Pow(r.capacity/r.ceiling, 3)
 	}
 	r.plateau = max(min(2*evidence, maxPlateau), minPlateau, plateauTrips*float64(inFlight))

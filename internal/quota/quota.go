@@ -39,6 +39,7 @@ type Ticket struct {
 type Count struct {
 	kind      Reading // the latest, for its limit and flags
 	perSecond float64 // of refill; 0 for a window
+	noBucket  bool    // it looked like one, but refused a call that one would not have
 	loose     bool    // the server does not enforce it
 	contended bool    // others spend it too, and the last window ran out
 
@@ -220,7 +221,8 @@ func (c *Count) Update(now mono.Time, t Ticket, r Reading, refused bool) {
 
 	// A bucket's reset is the time until it is full, so it moves away as the count falls.
 	recedes := c.live(now) && !sameWindow && (r.Remaining-w.lowest)*int(reset.Sub(w.reset).Seconds()) < 0
-	if r.Refills || !refused && (c.perSecond > 0 || recedes) {
+	c.noBucket = c.noBucket || refused && c.perSecond > 0
+	if r.Refills || !c.noBucket && (c.perSecond > 0 || recedes) {
 		c.refill(next, r, reset)
 		return
 	}

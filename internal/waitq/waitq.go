@@ -39,6 +39,7 @@ type rank struct {
 	checked            mono.Time
 	expired            int // waiters that gave up while it did not stand, and so are part of its growth
 	longest, mostCalls int // at any check
+	fewestCalls        int // likewise, so that other callers' noise is no growth
 	highs, calm        int // checks that beat both, and checks since
 }
 
@@ -122,14 +123,17 @@ func (r *rank) check(now mono.Time, interval time.Duration, calls int) {
 	}
 	r.checked = now
 	r.calm++
+	if r.fewestCalls == 0 || calls < r.fewestCalls {
+		r.fewestCalls = calls
+	}
 	length, calls := r.waiters.Len()+r.expired, calls+r.expired
 	switch {
-	case length > r.longest && calls > r.mostCalls:
+	case length > r.longest && calls > r.mostCalls && calls > r.fewestCalls*9/8+4:
 		r.longest, r.mostCalls, r.highs, r.calm = length, calls, r.highs+1, 0
 	case r.standing() && r.calm >= calmChecks:
 		r.longest, r.mostCalls, r.highs, r.calm = length, calls, highsToStand-1, 0
 	case !r.standing() && r.calm >= highsToStand:
-		r.longest, r.mostCalls, r.highs = max(r.longest, length), max(r.mostCalls, calls), 0
+		r.longest, r.mostCalls, r.highs = length, calls, 0
 	}
 }
 

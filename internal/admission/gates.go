@@ -67,6 +67,8 @@ func (o *origin) appendLearnedGates(gates []gate, now mono.Time, call *Call) []g
 	for i, n := range &found {
 		switch level := scope.Level(i); {
 		case n == nil:
+		case n.stop != nil && !n.stop.Lasting(now) && found[throttleLevels[side(level)]].learned().measured():
+			// A limit that is overshot gives short runs too, and its throttle deals with those.
 		case n == circuit, n.stop != nil && level.Held() && !o.lapsed(now, n):
 			gates = append(gates, o.stopGate(now, call, &found, level))
 		case n == ramp:

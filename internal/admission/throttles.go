@@ -44,6 +44,8 @@ func (n *node) learned() *throttle {
 	return n.throttle
 }
 
+func (t *throttle) measured() bool { return t != nil && t.Measured() }
+
 func (t *throttle) gate(now mono.Time, call *Call, reason Reason, level scope.Level) gate {
 	g := gate{gateBase: t.gateBase, throttle: t, level: level, reason: reason, at: t.Next(), gap: t.Gap()}
 	if !t.Measured() && now >= call.bypass { // a guess must not cost a call its life
@@ -84,7 +86,7 @@ func (o *origin) recordThrottles(r *report) {
 		}
 		switch t := own.throttle; {
 		case t == nil, r.Kind != refusal && r.Kind != Answered:
-		case r.Kind == Unavailable && r.inOutage():
+		case r.Kind == Unavailable && r.inOutage(t):
 			t.Reset() // what it has learned was the outage
 		default:
 			own.record(r.Kind, r)
@@ -95,10 +97,10 @@ func (o *origin) recordThrottles(r *report) {
 	}
 }
 
-// inOutage reports whether a probe has failed at an open circuit over the attempt.
-func (r *report) inOutage() bool {
+// inOutage reports whether the attempt lies under a circuit that has stayed open.
+func (r *report) inOutage(t *throttle) bool {
 	open := r.widestOpen()
-	return open >= 0 && (r.permit.Probe || r.scopes[open].stop.Confirmed())
+	return open >= 0 && (r.scopes[open].stop.Lasting(r.now) || r.permit.Probe && !t.Measured())
 }
 
 // record uses up t, if it is anything.

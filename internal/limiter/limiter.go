@@ -33,7 +33,7 @@ func (l *Limiter) Active() bool { return l.rate.phase != off || l.concurrency.ca
 
 // Measured reports whether a cap has met the upstream's capacity. If not, it is a guess.
 func (l *Limiter) Measured() bool {
-	return l.rate.capacity > 0 && l.rate.sample >= minPlateau || l.concurrency.confirmed()
+	return l.rate.capacity > 0 && !l.rate.doubtful || l.concurrency.confirmed()
 }
 
 // LastCapacity is the calls a second that were last measured, or 0 if the rate is off.

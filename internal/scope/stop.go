@@ -59,6 +59,9 @@ func (s *Stop) Since() mono.Time { return s.since }
 // Confirmed reports whether a call that left during the stop has failed too.
 func (s *Stop) Confirmed() bool { return s.confirmed }
 
+// Lasting reports whether it is more than a moment's: the server named a wait, or it is a second old.
+func (s *Stop) Lasting(now mono.Time) bool { return s.hintEnd > now || now.Sub(s.since) >= time.Second }
+
 // Predates reports whether an attempt left before the stop.
 func (s *Stop) Predates(attempt uint64) bool { return attempt <= s.after }
 

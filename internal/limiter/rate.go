@@ -59,7 +59,7 @@ type rate struct {
 
 	capacity float64 // in calls a second; 0 if it has not been measured
 	measured float64 // the latest capacity, even if a slow start has followed
-	doubtful bool    // it rests on one short gap between spells of refusals
+	doubtful bool    // it is the first, and rests on one short gap between spells of refusals
 	plateau  float64 // calls from the start of the cruise until it is at the capacity
 	proven   float64 // a rate that has surely been delivered of late
 	ceiling  float64 // the rate at the last alarm
@@ -223,7 +223,7 @@ func (r *rate) recover(now mono.Time, inFlight int) {
 	}
 	r.capacity = max(min(best.perSecond(now), r.ceiling), minRate)
 	r.proven = max(r.proven, r.capacity*(1-1/max(best.delivered, 1)))
-	r.measured, r.doubtful = r.capacity, window && best.delivered < minPlateau
+	r.measured, r.doubtful = r.capacity, r.measured == 0 && window && best.delivered < minPlateau
 	evidence := best.delivered
 	if window {
 		evidence /= 2 // one window shows whether it holds

@@ -38,7 +38,7 @@ func TestOneOpenCircuitSparesSevenProcessesTheDiscovery(t *testing.T) {
 	witness := join(t, connect(t, s.addr))
 	// The hint puts the first probe off for a minute.
 	c := newCrew(t, respitetest.Sequence(respitetest.RetryAfter(http.StatusServiceUnavailable, time.Hour)))
-	j := job{Redis: s.addr, Timeout: ample, Callers: 1, Calls: 20}
+	j := job{Redis: s.addr, Timeout: ample, Records: true, Callers: 1, Calls: 20}
 	c.hire(1, j).begin()
 	c.results()
 	require.Equal(t, respite.NoticeOpen, next(t, witness.heard).Kind)

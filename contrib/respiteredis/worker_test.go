@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -43,6 +44,8 @@ func TestMain(m *testing.M) {
 // A job is what a worker does between "go" and the end of its input.
 type job struct {
 	Redis, URL string
+	Worker     int
+	Records    bool // every call is for a record of its own
 	Callers    int
 	Calls      int           // by each caller; 0 for no end
 	Pause      time.Duration // between one caller's calls
@@ -94,7 +97,7 @@ func work(spec string) error {
 	for range j.Callers {
 		callers.Go(func() {
 			for n := 0; ctx.Err() == nil && (j.Calls == 0 || n < j.Calls); n++ {
-				if fetch(ctx, client, j.URL) {
+				if j.fetch(ctx, client) {
 					ok.Add(1)
 				} else if ctx.Err() == nil {
 					failed.Add(1)
@@ -113,11 +116,16 @@ func work(spec string) error {
 	return json.NewEncoder(os.Stdout).Encode(tally{ok.Load(), failed.Load(), fleetErrors.Load()})
 }
 
-func fetch(ctx context.Context, client *http.Client, url string) bool {
+func (j job) fetch(ctx context.Context, client *http.Client) bool {
+	url := j.URL
+	if j.Records {
+		url += "/" + strconv.Itoa(rand.Int())
+	}
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return false
 	}
+	req.Header.Set("Worker", strconv.Itoa(j.Worker))
 	resp, err := client.Do(req)
 	return err == nil && resp.Body.Close() == nil && resp.StatusCode == http.StatusOK
 }
@@ -127,7 +135,7 @@ type worker struct {
 	out *json.Decoder
 }
 
-// A crew is worker processes and their upstream, which tells them apart by the query.
+// A crew is worker processes and their upstream, which tells them apart by a header.
 type crew struct {
 	*respitetest.Upstream
 	t       *testing.T
@@ -147,7 +155,7 @@ func (c *crew) hire(n int, j job) *crew {
 	self, err := os.Executable()
 	require.NoError(c.t, err)
 	for range n {
-		j.URL = c.url + "/contacts?" + strconv.Itoa(len(c.workers))
+		j.URL, j.Worker = c.url+"/contacts", len(c.workers)
 		spec, err := json.Marshal(j)
 		require.NoError(c.t, err)
 		cmd := exec.CommandContext(c.t.Context(), self)
@@ -198,7 +206,7 @@ func (c *crew) awaitRequests(n int) {
 func between(requests []respitetest.Request, from, to time.Duration) (total int, each []int) {
 	each = make([]int, processes)
 	for _, r := range requests {
-		if id, err := strconv.Atoi(r.URL.RawQuery); err == nil && from <= r.At && r.At < to {
+		if id, err := strconv.Atoi(r.Header.Get("Worker")); err == nil && from <= r.At && r.At < to {
 			total++
 			each[id]++
 		}

@@ -39,11 +39,13 @@ const (
 // ownReasons are respite's, which a talkative policy must not crowd out.
 var ownReasons = []respite.Reason{
 	respite.ReasonCircuitOpen, respite.ReasonRamp, respite.ReasonHold, respite.ReasonQuota,
-	respite.ReasonLearnedRate, respite.ReasonRateLimit, respite.ReasonConcurrency,
+	respite.ReasonLearnedRate, respite.ReasonOverload, respite.ReasonRateLimit, respite.ReasonConcurrency,
 	respite.ReasonNotIdempotent, respite.ReasonBody, respite.ReasonAttempts, respite.ReasonElapsed,
 	respite.ReasonHintTooLong, respite.ReasonBudget, respite.ReasonNoWait, respite.ReasonDeadline, respite.ReasonCanceled,
 	"throttled", "unavailable", "too early", "request timeout", "server error", "policy",
+	"misdirected", "too large for now", "still processing", "asked to retry",
 	"permanent error", "request body failed", "could not connect", "connection lost", "timeout",
+	"base transport failed", "stream refused", "faulty base transport",
 	"slow", "probe answered", "told by the fleet", "using local state", "left to an inner transport",
 }
 

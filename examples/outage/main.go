@@ -1,12 +1,15 @@
 // Command outage drives a plain client and a respite client through a local
-// upstream that throttles, dies and recovers, and prints what respite does.
+// upstream that throttles, dies and recovers, and prints a line for each second.
 package main
 
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/http/httptest"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,85 +19,110 @@ import (
 )
 
 const (
-	calls = 24
-	gap   = 400 * time.Millisecond
+	seconds, perSecond = 12, 10
 
-	throttled, calm = 900 * time.Millisecond, 1900 * time.Millisecond
-	dead, back      = 3900 * time.Millisecond, 7400 * time.Millisecond
+	throttled, calm = 1 * time.Second, 2 * time.Second
+	dead, back      = 4 * time.Second, 8 * time.Second
 )
 
-type callNumber struct{}
-
-func main() {
-	start := time.Now()
-	say := func(format string, args ...any) {
-		fmt.Printf("%5.2fs  %s\n", time.Since(start).Seconds(), fmt.Sprintf(format, args...))
-	}
-	for at, news := range map[time.Duration]string{
-		throttled: "throttles", calm: "stops throttling", dead: "dies", back: "recovers",
-	} {
-		time.AfterFunc(at, func() { say("======== the upstream %s ========", news) })
-	}
-	narrate := respite.WithObserver(func(ctx context.Context, e respite.Event) {
-		say("call %-2v  %s", ctx.Value(callNumber{}), describe(e))
-	})
-
-	var plain, wrapped string
-	var wg sync.WaitGroup
-	wg.Go(func() { plain = drive(&http.Client{}) })
-	wg.Go(func() { wrapped = drive(&http.Client{Transport: respite.MustNew(nil, narrate)}) })
-	wg.Wait()
-	fmt.Printf("\n%-8s %9s %5s %21s\n", "client", "succeeded", "lost", "reached the upstream")
-	fmt.Printf("%-8s %s\n%-8s %s\n", "plain", plain, "respite", wrapped)
+// A driver calls an upstream of its own, and counts what happens.
+type driver struct {
+	client          *http.Client
+	upstream        *respitetest.Upstream
+	succeeded, lost atomic.Int64
 }
 
-// drive makes calls at a steady rate to an upstream of the client's own.
-func drive(client *http.Client) (summary string) {
-	upstream := respitetest.New(respitetest.Statuses(http.StatusOK).
-		Outage(throttled, calm, respitetest.RetryAfter(http.StatusTooManyRequests, time.Second)).
-		Outage(dead, back, respitetest.Reply{Drop: true}))
-	server := httptest.NewServer(upstream)
+func newDriver(transport http.RoundTripper) *driver {
+	return &driver{
+		client: &http.Client{Transport: transport},
+		upstream: respitetest.New(respitetest.Statuses(http.StatusOK).
+			Outage(throttled, calm, respitetest.RetryAfter(http.StatusTooManyRequests, time.Second)).
+			Outage(dead, back, respitetest.Reply{Drop: true})),
+	}
+}
+
+func (d *driver) run() {
+	server := httptest.NewServer(d.upstream)
 	defer server.Close()
-
-	var succeeded atomic.Int64
-	var wg sync.WaitGroup
-	for n := 1; n <= calls; n++ {
-		wg.Go(func() {
-			ctx := context.WithValue(context.Background(), callNumber{}, n)
-			if put(ctx, client, fmt.Sprintf("%s/contacts/%d", server.URL, n)) {
-				succeeded.Add(1)
-			}
-		})
-		time.Sleep(gap)
+	var calls sync.WaitGroup
+	tick := time.Tick(time.Second / perSecond)
+	for n := range seconds * perSecond {
+		<-tick
+		calls.Go(func() { d.put(fmt.Sprintf("%s/contacts/%d", server.URL, n)) })
 	}
-	wg.Wait()
-	return fmt.Sprintf("%9d %5d %21d", succeeded.Load(), calls-succeeded.Load(), upstream.Count())
+	calls.Wait()
 }
 
-func put(ctx context.Context, client *http.Client, url string) bool {
-	req, err := http.NewRequestWithContext(ctx, http.MethodPut, url, nil)
+func (d *driver) put(url string) {
+	req, err := http.NewRequest(http.MethodPut, url, nil)
 	if err != nil {
 		panic(err)
 	}
-	resp, err := client.Do(req)
-	if err != nil {
-		return false
+	resp, err := d.client.Do(req)
+	if err == nil && resp.Body.Close() == nil && resp.StatusCode == http.StatusOK {
+		d.succeeded.Add(1)
+	} else {
+		d.lost.Add(1)
 	}
-	defer resp.Body.Close()
-	return resp.StatusCode == http.StatusOK
 }
 
-func describe(e respite.Event) string {
-	d := e.Duration.Round(time.Millisecond)
-	switch {
-	case e.Kind == respite.EventAttempt && e.Err != nil:
-		return fmt.Sprintf("attempt %d: %s", e.Attempt, e.Reason)
-	case e.Kind == respite.EventAttempt:
-		return fmt.Sprintf("attempt %d: %d %s", e.Attempt, e.Status, http.StatusText(e.Status))
-	case e.Kind == respite.EventRetry:
-		return fmt.Sprintf("will retry in %v (%s)", d, e.Reason)
-	case e.Kind == respite.EventWait:
-		return fmt.Sprintf("waited %v (%s)", d, e.Reason)
+func (d *driver) String() string {
+	return fmt.Sprintf("%4d %4d %4d", d.upstream.Count(), d.succeeded.Load(), d.lost.Load())
+}
+
+// waits counts the waits that have ended, by their cause.
+type waits struct {
+	mu     sync.Mutex
+	causes map[respite.Reason]int
+}
+
+func (w *waits) observe(_ context.Context, e respite.Event) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if e.Kind == respite.EventWait {
+		w.causes[e.Reason]++
 	}
-	return fmt.Sprintf("** %s (%s)", e.Kind, e.Reason)
+}
+
+// take describes the waits since it was last called.
+func (w *waits) take() string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	var parts []string
+	for _, cause := range slices.Sorted(maps.Keys(w.causes)) {
+		parts = append(parts, fmt.Sprintf("%s ×%d", cause, w.causes[cause]))
+	}
+	clear(w.causes)
+	return strings.Join(parts, ", ")
+}
+
+func upstreamAt(t time.Duration) string {
+	switch {
+	case throttled <= t && t < calm:
+		return "throttles"
+	case dead <= t && t < back:
+		return "is dead"
+	}
+	return "is well"
+}
+
+func main() {
+	waited := &waits{causes: map[respite.Reason]int{}}
+	plain := newDriver(http.DefaultTransport)
+	wrapped := newDriver(respite.MustNew(nil, respite.WithObserver(waited.observe)))
+	var drivers sync.WaitGroup
+	drivers.Go(plain.run)
+	drivers.Go(wrapped.run)
+
+	const row = "%4v  %-9s | %14v | %14v | %s\n"
+	fmt.Printf("%d calls a second, and the totals so far\n\n", perSecond)
+	fmt.Printf(row, "", "", "plain", "respite", "")
+	fmt.Printf(row, "time", "upstream", "sent   ok lost", "sent   ok lost", "waits that ended")
+	tick := time.Tick(time.Second)
+	for t := time.Duration(0); t < seconds*time.Second; t += time.Second {
+		<-tick
+		fmt.Printf(row, t+time.Second, upstreamAt(t), plain, wrapped, waited.take())
+	}
+	drivers.Wait()
+	fmt.Printf(row, "end", "", plain, wrapped, waited.take())
 }

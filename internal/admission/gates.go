@@ -129,7 +129,7 @@ func rampOver(call *Call, found *scopes) *node {
 			continue
 		}
 		t := found[throttleLevels[side(level)]].learned()
-		if t == nil || !t.Measured() && !(level.Held() && t.Active()) {
+		if known := t.measured() || t != nil && level.Held() && t.Active(); !known {
 			return n
 		}
 	}

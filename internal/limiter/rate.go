@@ -228,7 +228,8 @@ func (r *rate) recover(now mono.Time, inFlight int) {
 	if window {
 		evidence /= 2 // one window shows whether it holds
 	} else if r.alarmed == cruise { // the further it climbed, the less its average says
-		evidence *= math.Pow(r.capacity/r.ceiling, 3)
+		share := r.capacity / r.ceiling
+		evidence *= share * share * share
 	}
 	r.plateau = max(min(2*evidence, maxPlateau), minPlateau, plateauTrips*float64(inFlight))
 	r.change(cruise, r.capacity*(1-dip))

@@ -3,8 +3,9 @@
 //
 //	client := &http.Client{Transport: respite.MustNew(nil)}
 //
-// Requests through one [Transport] share what they learn: one 429 pauses calls
-// of its kind, one probe tests a dead host for all, and they return as a ramp.
+// Requests through one [Transport] share what they learn: failures and 429s stop
+// only the calls that they implicate, one probe tests for all of those, and they
+// return as a ramp. Hidden limits are learned, and announced quotas are followed.
 // The defaults need no tuning.
 //
 // # What is retried
@@ -13,7 +14,8 @@
 // with Retry-After, or a failure to connect. After a 500, 502, 504, bare 503,
 // timeout or lost connection, only an idempotent request is. A POST or PATCH is
 // idempotent if it has an Idempotency-Key header, or is declared so by
-// [WithIdempotent] or [Idempotent]. [WithPolicy] changes the rest.
+// [WithIdempotent] or [Idempotent]. [WithNotIdempotent] marks a PUT or GET that
+// is not. [WithPolicy] changes the rest.
 //
 // # How long a call takes
 //

@@ -13,10 +13,11 @@ import (
 )
 
 var (
-	// ErrCircuitOpen matches a call that was turned away because its upstream is down.
+	// ErrCircuitOpen matches a call that was turned away because its upstream is
+	// down, wholly or for calls like it.
 	ErrCircuitOpen = errors.New("respite: circuit open")
 	// ErrLimited matches a call that was turned away to keep within a limit,
-	// whether the server's or one set by an option.
+	// whether the server's, one that was learned or one set by an option.
 	ErrLimited = errors.New("respite: limited")
 )
 

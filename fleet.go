@@ -32,7 +32,7 @@ type Fleet interface {
 type Notice struct {
 	Kind   NoticeKind
 	Origin string        // scheme and host
-	Route  uint64        // hash of the calls that it covers; 0 for the whole origin
+	Route  uint64        // key of the scope of calls that it covers; 0 for the whole origin
 	Wait   time.Duration // the server's hint
 	Age    time.Duration // of the outage
 }
@@ -43,11 +43,11 @@ type NoticeKind string
 const (
 	// NoticeHold holds Route for Wait, or lifts its hold if Wait is 0.
 	NoticeHold NoticeKind = "hold"
-	// NoticeOpen says that the circuit opened, or that a probe failed.
+	// NoticeOpen says that Route's circuit opened, or that a probe failed.
 	NoticeOpen NoticeKind = "open"
 	// NoticeProbe says that a probe has left, so others need send none.
 	NoticeProbe NoticeKind = "probe"
-	// NoticeClosed says that the circuit closed.
+	// NoticeClosed says that Route's circuit closed.
 	NoticeClosed NoticeKind = "closed"
 )
 

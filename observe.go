@@ -43,7 +43,7 @@ const (
 	EventHedge EventKind = "hedge"
 	// EventProbe is an attempt about to test an open circuit.
 	EventProbe EventKind = "probe"
-	// EventCircuitOpen is a circuit opening.
+	// EventCircuitOpen is a circuit opening, over an origin or some of its calls.
 	EventCircuitOpen EventKind = "circuit opened"
 	// EventCircuitClosed is a circuit closing.
 	EventCircuitClosed EventKind = "circuit closed"

@@ -37,14 +37,19 @@ func WithMaxWait(d time.Duration) Option {
 }
 
 // WithPatience is for batch work: a call keeps trying for up to d, through open
-// circuits and long hints, whatever the attempt count and the retry budget.
+// circuits and long hints, whatever the retry budget and the transport's attempt
+// count. A [WithMaxAttempts] given to [Override] still binds it.
 func WithPatience(d time.Duration) Option {
 	return durationOption("WithPatience", d, func(c *config) *time.Duration { return &c.patience })
 }
 
-// WithRideOut sets how long after the circuit opens requests wait for it to
-// close. Later ones fail at once with [ErrCircuitOpen]. The default is five
-// seconds; 0 is a classic breaker.
+// WithRideOut sets how long after a circuit opens requests wait for it to close.
+// Later ones fail at once with [ErrCircuitOpen]. The default is 16.2 seconds, the
+// length of the default backoff; 0 is a classic breaker.
+//
+// If the 503s that opened it had a hint within [WithMaxWait], that is added, unless
+// a probe then fails. If every failure was a 500, a request that has not been tried
+// waits up to d for its turn to probe, whenever it comes.
 func WithRideOut(d time.Duration) Option {
 	return durationOption("WithRideOut", d, func(c *config) *time.Duration { return &c.rideOut })
 }
@@ -85,13 +90,17 @@ func WithIdempotencyKey() Option {
 
 // BreakerSettings adjust the circuits, for [WithBreaker]. Zero fields keep their defaults.
 type BreakerSettings struct {
-	// ReadyToTrip says after each failure whether to open. Counts start at an
-	// origin's first failure. It runs under a lock, and must not use the
-	// transport. The default wants a run of failures, eight or more, that is too
-	// long for the upstream's failure rate so far to explain.
+	// ReadyToTrip says after each failure whether to open the origin's circuit,
+	// which then stops each account's route that has failed since its last success.
+	// No narrower circuit opens. Counts start at an origin's first failure. It runs
+	// under a lock, and must not use the transport.
+	//
+	// By default, eight failures to connect in a row stop every call to the origin.
+	// A run of eight other failures, or three with a hint, stops the narrowest scope
+	// that explains it, from one URL up to the origin.
 	ReadyToTrip func(gobreaker.Counts) bool
-	// Interval clears the counts that often. By default only closing does, or
-	// five minutes without a failure.
+	// Interval clears the origin's counts that often. By default only opening does,
+	// or about five minutes without trouble.
 	Interval time.Duration
 	// MaxProbeGap is the average time between probes in a long outage. The
 	// default is four seconds.
@@ -112,12 +121,12 @@ type Mechanism uint
 
 // All mechanisms are on by default.
 const (
-	Circuit     Mechanism = 1 << iota // stops calls to a dead origin
+	Circuit     Mechanism = 1 << iota // stops calls to a dead origin, route or URL
 	Ramp                              // brings them back gently
 	RetryBudget                       // keeps retries from feeding an overload
-	Holds                             // pauses calls like one that got a 429
+	Holds                             // pauses calls like those that got a 429
 	QuotaPacing                       // follows quota headers
-	LearnedRate                       // finds a limit from bare 429s
+	LearnedRate                       // finds a rate and a cap on calls in flight, from 429s, 503s and latency
 
 	allMechanisms = 1<<iota - 1
 )
@@ -177,8 +186,13 @@ func WithCredentialHeader(name string) Option {
 	return transportOption("WithCredentialHeader", problem, func(c *config) { c.credentialHeaders = append(c.credentialHeaders, name) })
 }
 
-// WithRoute names the kind of a request. A 429 slows calls of its own kind only.
+// WithRoute names the calls of an account that share a limit. One 429 with a hint
+// holds all the calls of a name at once, and they share quotas and a learned rate.
+// Circuits and the retry budget do not go by it.
+//
 // For an empty name, the default applies: the method and the path, less its IDs.
+// One 429 with a hint then holds only its own URL, or nothing if it is a POST, and
+// hints for three records hold the route.
 func WithRoute(route func(*http.Request) string) Option {
 	return transportOption("WithRoute", need(route != nil, "a function", nil), func(c *config) { c.route = route })
 }

@@ -11,10 +11,10 @@ import (
 // An OriginStatus is what a transport knows of one origin at one moment.
 type OriginStatus struct {
 	Origin    string          // scheme and host
-	Circuit   gobreaker.State // half-open while a probe is under way
+	Circuit   gobreaker.State // of its oldest open circuit, which may cover just one URL; half-open during a probe
 	OpenSince time.Time       // zero while closed
 	NextProbe time.Time       // likewise
-	Holds     int             // kinds of call that are paused by a 429 or a spent quota
+	Holds     int             // URLs or routes that are paused by a 429 or a spent quota
 	HeldUntil time.Time       // when the last of those ends
 	Waiting   int             // places taken in queues
 }

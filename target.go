@@ -30,7 +30,7 @@ func originOf(u *url.URL) admission.Origin {
 // target says what the call asks for, and on whose behalf. It runs the user's functions.
 func (c *call) target() scope.Target {
 	req := c.req
-	t := scope.Target{Method: cmp.Or(req.Method, http.MethodGet), Path: cmp.Or(req.URL.Path, "/"), Query: req.URL.RawQuery}
+	t := scope.Target{Method: cmp.Or(req.Method, http.MethodGet), Path: cmp.Or(req.URL.Path, "/"), Query: req.URL.RawQuery + tenantOf(req)}
 	t.Opaque = t.Method == http.MethodPost
 	if !strings.EqualFold(req.Host, req.URL.Host) {
 		t.Host = strings.ToLower(req.Host)
@@ -50,6 +50,23 @@ func (c *call) target() scope.Target {
 	sum := sha256.Sum256(secret)
 	t.Account = binary.BigEndian.Uint64(sum[:])
 	return t
+}
+
+var tenantWords = []string{"tenant", "org", "account", "workspace"}
+
+// tenantOf joins the headers, such as X-Tenant-Id, that make one URL many resources.
+func tenantOf(req *http.Request) string {
+	var found []string
+	for name, values := range req.Header {
+		for word := range strings.SplitSeq(name, "-") {
+			begins := func(s string) bool { return len(word) >= len(s) && strings.EqualFold(word[:len(s)], s) }
+			if slices.ContainsFunc(tenantWords, begins) {
+				found = append(found, values...)
+			}
+		}
+	}
+	slices.Sort(found)
+	return strings.Join(found, "\x00")
 }
 
 var (

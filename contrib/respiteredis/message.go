@@ -35,16 +35,27 @@ type message struct {
 	At      int64              `json:"at_ms"` // on Redis's clock
 	Kind    respite.NoticeKind `json:"kind"`
 	Origin  string             `json:"origin"`
-	Route   uint64             `json:"route,string"`
+	Route   uint64             `json:"route,string"`           // of a hold
+	Scope   uint64             `json:"scope,string,omitempty"` // of a circuit; 0 for the whole origin
 	Wait    int64              `json:"wait_ms"`
 	Age     int64              `json:"age_ms"`
 }
 
 func newMessage(n respite.Notice, from string, at int64) message {
-	return message{
-		Version: version, From: from, At: at, Kind: n.Kind, Origin: n.Origin, Route: n.Route,
+	m := message{
+		Version: version, From: from, At: at, Kind: n.Kind, Origin: n.Origin,
 		Wait: ceilMillis(min(n.Wait, maxWait)), Age: min(n.Age, maxAge).Milliseconds(),
 	}
+	*m.key() = n.Route
+	return m
+}
+
+// key is the field that says which calls m covers. A circuit's route is never that.
+func (m *message) key() *uint64 {
+	if m.Kind == respite.NoticeHold {
+		return &m.Route
+	}
+	return &m.Scope
 }
 
 // decode never quotes the payload in an error, since anyone may have written it.
@@ -81,7 +92,7 @@ func check(n respite.Notice) error {
 // notice is what m says at now, wherever it was delayed on the way.
 func (m message) notice(now int64) respite.Notice {
 	late := max(now-m.At, 0)
-	n := respite.Notice{Kind: m.Kind, Origin: m.Origin, Route: m.Route, Wait: millis(max(m.Wait-late, 0))}
+	n := respite.Notice{Kind: m.Kind, Origin: m.Origin, Route: *m.key(), Wait: millis(max(m.Wait-late, 0))}
 	if m.Kind == respite.NoticeOpen {
 		n.Age = millis(m.Age + late)
 	}
@@ -111,11 +122,13 @@ func (m message) storedUntil() int64 {
 
 // subject names the stored state that m sets or ends. A probe has none.
 func (m message) subject() string {
-	switch m.Kind {
-	case respite.NoticeHold:
+	switch {
+	case m.Kind == respite.NoticeHold:
 		return fmt.Sprintf("hold %016x %s", m.Route, m.Origin)
-	case respite.NoticeProbe:
+	case m.Kind == respite.NoticeProbe:
 		return ""
+	case m.Scope != 0:
+		return fmt.Sprintf("circuit %016x %s", m.Scope, m.Origin)
 	}
 	return "circuit " + m.Origin
 }

@@ -62,6 +62,9 @@ func TestStateOfTheFirstReleaseStillBinds(t *testing.T) {
 	_, held = call("https://hub.test/crm/v3/objects/contacts", "a", provider.HubSpot())
 	assert.Greater(t, held.After, 9*time.Minute)
 
+	_, held = call("https://down.test/anything", "c")
+	assert.Equal(t, respite.FateLater, held.Fate, "the circuit covers the whole origin")
+
 	rt, free := call("https://crm.test/v1/contacts/17", "b")
 	assert.Equal(t, respite.FateDone, free.Fate)
 	var open []string

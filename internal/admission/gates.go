@@ -9,13 +9,9 @@ import (
 	"github.com/respite/respite/internal/scope"
 )
 
-const (
-	// maxStall is how long a call without patience waits on holds in all, unless
-	// its MaxWait is longer than half of that.
-	maxStall = 2 * time.Minute
-	// maxUntried is how many calls may wait to probe a server that gives only 500s.
-	maxUntried = 256
-)
+// maxStall is how long a call without patience waits on holds in all, unless
+// its MaxWait is longer than half of that.
+const maxStall = 2 * time.Minute
 
 // A gate is one thing's answer to a request at one moment.
 type gate struct {
@@ -29,6 +25,7 @@ type gate struct {
 	waitUntil mono.Time     // when a call without patience stops waiting; zero for never
 	review    mono.Time     // when the answer changes for any waiter; zero for never
 	skipQueue bool
+	guess     bool // it may be wrong about this call, which goes rather than be turned away
 
 	// One of these is the thing itself, unless it is the origin's congestion.
 	stopped  *node
@@ -144,6 +141,12 @@ func (o *origin) stopGate(now mono.Time, call *Call, found *scopes, level scope.
 	if level > scope.Route && route != nil && route.run.Last() == n.run.Last() && now.Sub(stop.Since()) > o.config.Probing.RideOut {
 		g.at = g.at.Add(o.config.Probing.MaxGap / 2) // another route may have come back, so it goes first
 	}
+	if call.attempts == 0 && !call.NoWait && call.RideOut > 0 {
+		g.guess = stop.Spare(now) && (call.target.Opaque || found.resourceRun(level).Began() == 0)
+		if stop.Stale(now) && call.giveUp < g.at { // it cannot wait to hear that the trouble is over
+			g.at, g.skipQueue = now, true
+		}
+	}
 	if stop.Settled(now, o.meter.Usual()) {
 		g.notBefore = g.at
 	} else {
@@ -167,7 +170,7 @@ func (o *origin) stopGate(now mono.Time, call *Call, found *scopes, level scope.
 	}
 	g.waitUntil = stop.RideOutEnd(now, call.arrived, rideOut)
 	// A run of bad records looks like an outage, until a call gets past them.
-	if n.run.Live() && call.attempts == 0 && (call.waiter.In(&n.queue) || n.queue.Len() < maxUntried) {
+	if n.run.Live() && call.attempts == 0 && (call.waiter.In(&n.queue) || n.queue.Len() < scope.MaxUntried) {
 		g.waitUntil = max(g.waitUntil, call.arrived.Add(call.RideOut))
 	}
 	return g

@@ -46,7 +46,11 @@ func (o *origin) look(now mono.Time, call *Call, p *Permit) step {
 			continue
 		}
 		due, limit := call.due(now, g), call.waitLimit(g)
-		if due > limit || now >= limit {
+		lost := due > limit || now >= limit
+		if g.guess && !tooLate && (lost || now >= call.bypass) {
+			continue
+		}
+		if lost {
 			s.refuse(g.reason, call.returnAt(now, g, due).Sub(now))
 		}
 		if !s.refused && g.at > latest { // a queue may only be waiting for a later gate

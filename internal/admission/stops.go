@@ -103,16 +103,16 @@ func (r *report) failure(level scope.Level) scope.Failure {
 	case level.Leaf() && !r.call.target.Opaque:
 		f.Before = 0
 	case level <= scope.Route && !level.Leaf():
-		f.Before = r.resourceRun(level).Last()
+		f.Before = r.scopes.resourceRun(level).Last()
 	}
 	return f
 }
 
 // resourceRun is that of the attempt's resource, on the same side as level.
-func (r *report) resourceRun(level scope.Level) *scope.Run {
-	n := r.scopes[scope.Resource]
+func (s *scopes) resourceRun(level scope.Level) *scope.Run {
+	n := s[scope.Resource]
 	if level.Held() {
-		n = r.scopes[scope.HeldResource]
+		n = s[scope.HeldResource]
 	}
 	if n == nil {
 		return new(scope.Run)
@@ -124,6 +124,9 @@ func (o *origin) trip(r *report, n *node, level scope.Level) {
 	hint := n.run.Hint(r.now)
 	o.halt(n, level.Held(), r.now)
 	n.stop.Plan(r.now, hint, o.config.Probing)
+	if level != scope.Connection && (!level.Leaf() || r.call.target.Opaque) {
+		n.stop.Allow(n.run.Doubt())
+	}
 	r.tellStop(o, n, hint)
 }
 

@@ -111,7 +111,7 @@ func (t *throttled) record(kind Kind, r *report) {
 	case kind == Answered:
 		t.Deliver(r.now, t.ticket)
 	case kind == Throttled, kind == Unavailable, kind == Unreachable:
-		t.Refuse(r.now, t.ticket, r.permit.origin.meter.Goodput(), r.Hint > 0 && r.resourceRun(scope.HeldRoute).Began() == 0)
+		t.Refuse(r.now, t.ticket, r.permit.origin.meter.Goodput(), r.Hint > 0 && r.scopes.resourceRun(scope.HeldRoute).Began() == 0)
 	default:
 		t.Abandon(t.ticket)
 	}

@@ -30,6 +30,9 @@ type Congestion struct {
 	tightest   time.Duration
 	tightestAt mono.Time
 
+	lateAt, timedOutAt mono.Time // the latest of each
+	overtakenAt        mono.Time // when a quick answer last came among late ones
+
 	round   round
 	goodput float64 // answers a second when the cap began
 	streak  int     // rounds in a row that call for the cap, or once it is on, against it
@@ -72,6 +75,12 @@ func (c *Congestion) Answer(now, sent mono.Time, goodput float64) {
 	if c.fastest == 0 || took < c.fastest {
 		c.fastest = took
 	}
+	switch quick := took <= slowFactor*c.fastest; {
+	case !quick && took > c.tightest/2:
+		c.lateAt = now
+	case quick && c.lateAt != 0 && now.Sub(c.lateAt) < timeoutMemory:
+		c.overtakenAt = now
+	}
 	if sent < c.changed {
 		return
 	}
@@ -95,6 +104,7 @@ func (c *Congestion) Answer(now, sent mono.Time, goodput float64) {
 func (c *Congestion) Timeout(now, sent mono.Time) {
 	if sent >= c.changed && now.Sub(sent) > c.tightest-c.tightest/10 { // else it spent its time in our queue
 		c.round.timeouts++
+		c.timedOutAt = now
 	}
 }
 
@@ -112,7 +122,9 @@ func (c *Congestion) watch(now mono.Time, goodput float64) {
 	// A queue grows. A server that has slowed in one step is left alone while its answers are in time.
 	growing := quickest > c.onset*2
 	c.streak++
-	if quickest <= c.tightest/2 || !growing && c.round.timeouts == 0 && c.streak == 1 {
+	// Nothing overtakes a queue, so slow calls beside quick ones are slow by nature.
+	overtaken := c.overtakenAt > c.timedOutAt && now.Sub(c.overtakenAt) < timeoutMemory
+	if quickest <= c.tightest/2 || overtaken || !growing && c.round.timeouts == 0 && c.streak == 1 {
 		c.streak = 0
 	}
 	if c.streak >= 2 {

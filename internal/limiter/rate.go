@@ -96,7 +96,8 @@ func (r *rate) send(now mono.Time, inFlight int, waited bool) uint64 {
 		r.needed(now)
 	}
 	unneeded := r.sent-r.delayed > uint64(calmCalls+2*inFlight) && r.phase != recovery
-	if unneeded || now.Sub(r.delayedAt) > max(calmTime, calmCalls*r.gap()) {
+	idle := !waited && now.Sub(r.pacer.last) > calmTime
+	if unneeded || idle || now.Sub(r.delayedAt) > max(calmTime, calmCalls*r.gap()) {
 		r.phase, r.capacity, r.measured, r.proven = off, 0, 0, 0
 	}
 	r.pacer.Send(now, r.gap(), waited)

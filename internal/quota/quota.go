@@ -41,6 +41,7 @@ type Count struct {
 	perSecond float64 // of refill; 0 for a window
 	noBucket  bool    // it looked like one, but refused a call that one would not have
 	loose     bool    // the server does not enforce it
+	enforced  bool    // it has refused a call
 	contended bool    // others spend it too, and the last window ran out
 
 	spentAt mono.Time // when a reading last showed too little for another call
@@ -142,6 +143,8 @@ func (c *Count) Next(now mono.Time, size int, giveUp mono.Time) mono.Time {
 	switch {
 	case c.loose:
 		return now
+	case !c.enforced && giveUp < reset && c.inFlight == 0 && c.Spent(now):
+		return now // a call that would be lost anyway finds out whether the count binds
 	case c.perSecond == 0 && !c.live(now) && !c.runsOut(now) && now.Sub(c.window.readAt) > resolution/2:
 		return now // the calls since the reading may well have fallen in the next window
 	case c.perSecond > 0:
@@ -170,7 +173,7 @@ func (c *Count) Want(now mono.Time, size int, giveUp mono.Time) {
 
 // Send charges a call. [Count.Land] must follow.
 func (c *Count) Send(now mono.Time, size int) Ticket {
-	c.last = Ticket{now, c.last.number + 1, c.last.units + c.units(size), c.Spent(now) && now.Sub(c.basis.Sent) >= recheck}
+	c.last = Ticket{now, c.last.number + 1, c.last.units + c.units(size), c.Spent(now)}
 	c.inFlight++
 	return c.last
 }
@@ -209,8 +212,10 @@ func (c *Count) Explains(now mono.Time, t Ticket, r Reading) bool {
 // Update takes in a reading, from a call that was refused or not.
 func (c *Count) Update(now mono.Time, t Ticket, r Reading, refused bool) {
 	w := &c.window
+	static := r.Reset == 0 && r.Remaining > 0 && r.Remaining == c.kind.Remaining
 	c.kind, w.length = r, max(w.length, r.Reset)
-	c.loose = !refused && r.Remaining == 0 && (c.loose || t.test)
+	c.loose = !refused && (static || r.Remaining == 0 && (t.test || c.loose && w.lowest == 0))
+	c.enforced = c.enforced || refused
 	if t.number == 0 { // it left before the quota was known, so any call in flight may have followed it
 		t.units = c.last.units - float64(c.inFlight)
 	}

@@ -10,6 +10,9 @@ import (
 // each came with a hint. Any success reopens it, so a false stop costs little.
 const StopRun, hintedRun = 8, 3
 
+// MaxUntried is how many bad records in a row a batch can get past, if they give 500s.
+const MaxUntried = 256
+
 // A Failure is an attempt as one of its scopes sees it.
 type Failure struct {
 	Hint    time.Duration
@@ -71,6 +74,18 @@ func (r *Run) Live() bool { return r.live }
 // limit. If it all came from one child, that child explains it.
 func (r *Run) Stops(l Level) bool {
 	return (r.distinct >= StopRun || r.hinted >= hintedRun) && (r.severalChildren || l.Leaf())
+}
+
+// Doubt is how many more resources must fail before the run is surely not one of
+// bad records. A 500 is often a record's own, and a server that gave hints wants quiet.
+func (r *Run) Doubt() int {
+	switch {
+	case r.hinted > 0:
+		return StopRun
+	case r.live:
+		return MaxUntried
+	}
+	return 4 * StopRun
 }
 
 // Implicates reports whether the run is evidence against a child of its scope.

@@ -42,6 +42,7 @@ type Stop struct {
 	probeBegan mono.Time // zero unless a probe is under way
 	probe      uint64    // its attempt's number
 	overdue    bool      // it is the first in so long that the trouble may be long over
+	spare      int       // probes that may yet leave early
 }
 
 // NewStop returns a stop that began at since, when after attempts had left.
@@ -50,13 +51,22 @@ func NewStop(held bool, since mono.Time, after uint64) *Stop {
 	return &Stop{held: held, since: since, after: after}
 }
 
+// Allow lets n probes leave before their time, for calls that cannot wait.
+func (s *Stop) Allow(n int) { s.spare = n }
+
+// Spare reports whether a probe may leave now, before its time.
+func (s *Stop) Spare(now mono.Time) bool { return s.spare > 0 && !s.firm && !s.Probing(now) }
+
+// Stale reports whether nothing recent speaks for the stop, and its probe is still out.
+func (s *Stop) Stale(now mono.Time) bool { return s.overdue && s.Probing(now) }
+
 // Held says whether it is a hold. If not, it is an open circuit.
 func (s *Stop) Held() bool { return s.held }
 
 // Since is when it began.
 func (s *Stop) Since() mono.Time { return s.since }
 
-// Confirmed reports whether a call that left during the stop has failed too.
+// Confirmed reports whether a probe has failed, after any time that the server named.
 func (s *Stop) Confirmed() bool { return s.confirmed }
 
 // Lasting reports whether it is more than a moment's: the server named a wait, or it is a second old.
@@ -131,7 +141,7 @@ func (s *Stop) Plan(now mono.Time, hint time.Duration, p Probing) {
 
 // Confirm records the failure of a call that left during the stop.
 func (s *Stop) Confirm(now mono.Time, hint time.Duration, p Probing) {
-	s.confirmed = true
+	s.confirmed = s.confirmed || now >= s.hintEnd
 	s.Plan(now, hint, p)
 }
 
@@ -147,7 +157,10 @@ func (s *Stop) Extend(now mono.Time, hint time.Duration, sent uint64) bool {
 
 // StartProbe records that an attempt has left as the probe.
 func (s *Stop) StartProbe(now mono.Time, attempt uint64, p Probing) {
-	s.overdue = now.Sub(s.NextProbe()) > p.MaxGap
+	if now < s.nextProbe {
+		s.spare--
+	}
+	s.overdue = s.Stale(now) || now.Sub(s.NextProbe()) > p.MaxGap
 	s.probeBegan, s.probe = now, attempt
 }
 

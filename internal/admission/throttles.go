@@ -85,6 +85,8 @@ func (o *origin) recordThrottles(r *report) {
 			own.throttle = r.scopes[level].learned()
 		}
 		switch t := own.throttle; {
+		case t != nil && level.Held() && (r.Kind == Unavailable || r.Kind == Broken):
+			own.record(Answered, r) // the limit did not refuse it, and its rate is one of attempts
 		case t == nil, r.Kind != refusal && r.Kind != Answered:
 		case r.Kind == Unavailable && r.inOutage(t):
 			t.Reset() // what it has learned was the outage

@@ -179,8 +179,10 @@ func (r *rate) refuse(now mono.Time, call uint64, goodput float64, hinted bool) 
 	}
 	wasChancy := r.detector.loss() >= chancy
 	r.detector.refuse(r.test())
+	// Where refusals have been rare, one at a low rate means that the limit has fallen.
+	innocent := r.perSecond < innocentShare*r.proven && r.detector.all.value() >= chancy
 	switch {
-	case r.phase == cruise && (!wasChancy && r.detector.loss() >= chancy || r.perSecond < innocentShare*r.proven):
+	case r.phase == cruise && (!wasChancy && r.detector.loss() >= chancy || innocent):
 		r.detector.assume(chanceLoss)
 		r.change(slowStart, max(r.ceiling, r.proven)) // slowing down was no cure, so it is undone
 		r.proven = 0

@@ -78,6 +78,6 @@ func (d *detector) deliver(t test, safe bool) {
 // assume starts again from a guess at the baseline loss, which is soon outweighed.
 func (d *detector) assume(loss float64) {
 	const calls = 25
-	guess := share{loss*(calls+4) + 1, calls}
-	*d = detector{safe: guess, all: guess}
+	guess := func(p float64) share { return share{p*(calls+4) + 1, calls} }
+	*d = detector{safe: guess(loss / 2), all: guess(loss)}
 }

@@ -37,7 +37,8 @@ const (
 
 	// chancy is the baseline loss from which refusals are known to come by chance.
 	chancy = 0.05
-	// chanceLoss is then assumed. It is generous, because cutting on would end at minRate.
+	// Twice the share seen is then assumed, up to chanceLoss. It is generous, because
+	// cutting on would end at minRate.
 	chanceLoss = 0.35
 
 	// A refusal below this share of a rate that has been delivered is not the
@@ -63,7 +64,8 @@ type rate struct {
 	plateau  float64 // calls from the start of the cruise until it is at the capacity
 	proven   float64 // a rate that has surely been delivered of late
 	ceiling  float64 // the rate at the last alarm
-	alarmed  phase   // and the phase
+	shut     bool    // the last alarm was a long spell of refusals
+	alarmed  phase   // the phase at the last alarm
 
 	cycle, run tally // since the last recovery, and since the alarm's first refusal
 
@@ -183,7 +185,7 @@ func (r *rate) refuse(now mono.Time, call uint64, goodput float64, hinted bool) 
 	innocent := r.perSecond < innocentShare*r.proven && r.detector.all.value() >= chancy
 	switch {
 	case r.phase == cruise && (!wasChancy && r.detector.loss() >= chancy || innocent):
-		r.detector.assume(chanceLoss)
+		r.detector.assume(min(2*r.detector.all.value(), chanceLoss))
 		r.change(slowStart, max(r.ceiling, r.proven)) // slowing down was no cure, so it is undone
 		r.proven = 0
 	case r.phase == off && r.run.delivered == 0 && r.detector.sum < 2*threshold:
@@ -217,8 +219,14 @@ func (r *rate) recover(now mono.Time, inFlight int) {
 
 	// One spell of refusals may be a hiccup. Only one that recurs is a fixed window.
 	window := best.since != 0 && now.Sub(run.since) > now.Sub(best.since)/4
-	if r.alarmed == off && !window {
+	recurs := r.shut
+	r.shut = window
+	switch {
+	case r.alarmed == off && !window:
 		r.change(slowStart, r.ceiling)
+		return
+	case window && !recurs && best.perSecond(now) < innocentShare*r.proven:
+		r.change(slowStart, r.proven)
 		return
 	}
 	if sure := (tally{run.since, run.delivered - math.Sqrt(run.delivered)}); sure.perSecond(now) > best.perSecond(now) {

@@ -70,6 +70,7 @@ type window struct {
 	readAt     mono.Time     // when the latest call left that brought one
 	lowest     int           // of those readings
 	lowestSeen uint64        // calls sent when that came
+	lowestAt   mono.Time     // and the time
 }
 
 // units is a call's size, in what its cost is proportional to.
@@ -173,6 +174,10 @@ func (c *Count) Want(now mono.Time, size int, giveUp mono.Time) {
 
 // Send charges a call. [Count.Land] must follow.
 func (c *Count) Send(now mono.Time, size int) Ticket {
+	if full := float64(c.kind.Limit); c.perSecond > 0 && c.left(now, c.basis) >= full { // it has stopped filling
+		c.basis = level{c.last, full}
+		c.basis.Sent = now
+	}
 	c.last = Ticket{now, c.last.number + 1, c.last.units + c.units(size), c.Spent(now)}
 	c.inFlight++
 	return c.last
@@ -193,7 +198,8 @@ func (c *Count) live(now mono.Time) bool {
 
 // rose reports whether r shows that nothing was taken since the lowest reading.
 func (c *Count) rose(t Ticket, r Reading) bool {
-	return t.number > c.window.lowestSeen && r.Remaining >= max(c.window.lowest, 1)
+	later := t.number > c.window.lowestSeen || t.number == 0 && t.Sent >= c.window.lowestAt
+	return later && r.Remaining >= max(c.window.lowest, 1)
 }
 
 // Contradicts reports whether r cannot come from this counter, which only falls within a window.
@@ -241,7 +247,8 @@ func (c *Count) Update(now mono.Time, t Ticket, r Reading, refused bool) {
 	case !w.reported, c.rose(t, r), !sameWindow && reset > w.reset:
 		c.basis = next
 		c.price.restart(next)
-		w.reset, w.reported, w.lowest, w.lowestSeen = reset, true, r.Remaining, c.last.number
+		w.reset, w.reported = reset, true
+		w.lowest, w.lowestSeen, w.lowestAt = r.Remaining, c.last.number, now
 	case sameWindow || t.number > w.lowestSeen:
 		if sameWindow && r.Reset >= resolution {
 			reset = min(reset, w.reset)
@@ -262,10 +269,11 @@ func (c *Count) Update(now mono.Time, t Ticket, r Reading, refused bool) {
 func (c *Count) lower(now mono.Time, next level) {
 	c.price.add(next, 0)
 	if w := &c.window; int(next.remaining) < w.lowest {
-		w.lowest, w.lowestSeen = int(next.remaining), c.last.number
+		w.lowest, w.lowestSeen, w.lowestAt = int(next.remaining), c.last.number, now
 	}
 	if c.inFlight == 0 {
 		c.basis = level{c.last, float64(c.window.lowest)}
+		c.basis.Sent = max(c.last.Sent, next.Sent)
 	} else if c.left(now, next) < c.left(now, c.basis) {
 		c.basis = next
 	}

@@ -1,0 +1,229 @@
+package waitq_test
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/respite/respite/internal/mono"
+	"github.com/respite/respite/internal/waitq"
+)
+
+const start = mono.Time(time.Hour)
+
+func woken(w *waitq.Waiter) bool {
+	select {
+	case <-w.Woken():
+		return true
+	default:
+		return false
+	}
+}
+
+// The clock stands still here, so no rank stands.
+func TestOrderMatchesASortedList(t *testing.T) {
+	type entry struct {
+		*waitq.Waiter
+		rank int
+	}
+	rapid.Check(t, func(t *rapid.T) {
+		var (
+			q        waitq.Queue
+			entries  []entry // in order of arrival
+			reversed bool
+		)
+		front := func() (first entry) {
+			for _, e := range entries {
+				if first.Waiter == nil || e.rank < first.rank || reversed && e.rank == first.rank {
+					first = e
+				}
+			}
+			return first
+		}
+		onlyFrontWoken := func(t *rapid.T) {
+			for _, e := range entries {
+				require.Equal(t, e == front(), woken(e.Waiter))
+			}
+		}
+		ranks := rapid.IntRange(-2, 2)
+		t.Repeat(map[string]func(*rapid.T){
+			"join": func(t *rapid.T) {
+				e, before := entry{waitq.NewWaiter(), ranks.Draw(t, "rank")}, front()
+				e.Join(start, &q, e.rank, len(entries))
+				e.Join(start, &q, e.rank, len(entries)) // takes no second place
+				entries = append(entries, e)
+				for _, e := range entries {
+					require.Equal(t, e == before && e != front(), woken(e.Waiter), "only the displaced is woken")
+				}
+			},
+			"leave": func(t *rapid.T) {
+				if len(entries) == 0 {
+					t.Skip()
+				}
+				i := rapid.IntRange(0, len(entries)-1).Draw(t, "index")
+				w := entries[i].Waiter
+				switch rapid.IntRange(0, 2).Draw(t, "way") {
+				case 0:
+					w.Serve(start, len(entries))
+				case 1:
+					w.Expire()
+				default:
+					w.LeaveAllBut()
+				}
+				entries = slices.Delete(entries, i, i+1)
+				require.False(t, w.In(&q))
+				onlyFrontWoken(t)
+			},
+			"reverse": func(t *rapid.T) {
+				reversed = !reversed
+				q.Reverse(reversed)
+				onlyFrontWoken(t)
+			},
+			"": func(t *rapid.T) {
+				require.Equal(t, len(entries), q.Len())
+				rank, ahead, first := ranks.Draw(t, "newcomer"), 0, front()
+				for _, e := range entries {
+					require.Equal(t, e != first, q.Blocks(e.Waiter, e.rank))
+					if e.rank < rank || e.rank == rank && !reversed {
+						ahead++
+					}
+				}
+				require.Equal(t, ahead, q.Ahead(rank))
+				require.Equal(t, ahead > 0, q.Blocks(nil, rank))
+			},
+		})
+	})
+}
+
+func TestAWaiterKeepsItsPlaceWhileInTheNextQueue(t *testing.T) {
+	var outer, inner waitq.Queue
+	first, second := waitq.NewWaiter(), waitq.NewWaiter()
+	first.Join(start, &outer, 0, 1)
+	second.Join(start, &outer, 0, 2)
+	first.Join(start, &inner, 0, 2)
+
+	first.LeaveAllBut(&outer)
+	assert.Zero(t, inner.Len())
+	assert.True(t, outer.Blocks(second, 0))
+	assert.False(t, woken(second))
+
+	first.Join(start, &inner, 0, 2)
+	first.Serve(start, 2)
+	assert.Zero(t, inner.Len())
+	assert.False(t, outer.Blocks(second, 0))
+	assert.True(t, woken(second))
+}
+
+// A line is a queue with one rank in use, and a clock.
+type line struct {
+	waitq.Queue
+	now       mono.Time
+	waiters   []*waitq.Waiter // in order of arrival
+	elsewhere int             // calls under way outside the queue
+	stood     bool
+}
+
+func (l *line) calls() int { return len(l.waiters) + l.elsewhere }
+
+func (l *line) arrive(n int) {
+	for range n {
+		w := waitq.NewWaiter()
+		l.waiters = append(l.waiters, w)
+		w.Join(l.now, &l.Queue, 0, l.calls())
+	}
+}
+
+// run repeats a second in which some arrive and some are served.
+func (l *line) run(seconds, arrivals, served int) {
+	for range seconds {
+		l.now = l.now.Add(time.Second)
+		l.arrive(arrivals)
+		for range min(served, len(l.waiters)) {
+			i := slices.IndexFunc(l.waiters, func(w *waitq.Waiter) bool { return !l.Blocks(w, 0) })
+			l.waiters[i].Serve(l.now, l.calls())
+			l.waiters = slices.Delete(l.waiters, i, i+1)
+		}
+		l.stood = l.stood || l.Standing(0)
+	}
+}
+
+func TestOverloadServesTheNewestFirst(t *testing.T) {
+	l := line{now: start}
+	l.run(10, 20, 10)
+	require.True(t, l.Standing(0))
+	assert.False(t, l.Blocks(l.waiters[len(l.waiters)-1], 0))
+	assert.True(t, l.Blocks(l.waiters[0], 0))
+	assert.Zero(t, l.Ahead(0))
+	assert.Equal(t, l.Len(), l.Ahead(1), "a later rank still waits for all")
+	assert.False(t, l.Standing(1))
+
+	l.run(2, 10, 10)
+	assert.True(t, l.Standing(0), "a pause in growth is not the end")
+	l.run(30, 10, 10)
+	assert.False(t, l.Standing(0))
+	assert.False(t, l.Blocks(l.waiters[0], 0))
+}
+
+func TestADrainingBurstNeverStands(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		l, served := line{now: start}, rapid.IntRange(1, 25).Draw(t, "served")
+		l.arrive(rapid.IntRange(1, 300).Draw(t, "burst"))
+		l.run(30, rapid.IntRange(0, served).Draw(t, "arrivals"), served)
+		assert.False(t, l.stood)
+	})
+}
+
+func TestBurstsFarApartNeverStand(t *testing.T) {
+	l := line{now: start}
+	l.run(1, 10, 1)
+	for range 10 {
+		l.arrive(50)
+		l.run(10, 0, 1)
+	}
+	assert.False(t, l.stood)
+}
+
+func TestAPoolOfWorkersNeverStands(t *testing.T) {
+	l := line{now: start, elsewhere: 200}
+	for i := range 18 { // ever more of them wait, and a few other calls come
+		l.elsewhere -= 10 - i%2
+		l.run(1, 11, 1)
+	}
+	assert.False(t, l.stood)
+}
+
+func TestGrowthElsewhereDoesNotMakeAQueueStand(t *testing.T) {
+	l := line{now: start}
+	l.arrive(10)
+	for range 20 {
+		l.elsewhere += 50
+		l.run(1, 5, 5)
+	}
+	assert.False(t, l.stood)
+}
+
+func TestAShutGateStandsOnlyAfterMinutes(t *testing.T) {
+	l := line{now: start}
+	l.run(90, 1, 0)
+	assert.False(t, l.stood)
+	l.run(300, 1, 0)
+	assert.True(t, l.Standing(0))
+}
+
+func TestWaitersThatGiveUpCountAsGrowth(t *testing.T) {
+	l := line{now: start}
+	l.arrive(50)
+	for range 10 {
+		for _, w := range l.waiters[:10] {
+			w.Expire()
+		}
+		l.waiters = l.waiters[10:]
+		l.run(1, 20, 10)
+	}
+	require.Equal(t, 50, l.Len())
+	assert.True(t, l.Standing(0))
+}

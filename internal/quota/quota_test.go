@@ -356,3 +356,21 @@ func TestExplains(t *testing.T) {
 	assert.False(t, plenty.Explains(start, plenty.send(), left(0, 5*time.Second)), "another limit refused it")
 	assert.True(t, last.Explains(start, last.send(), left(0, 5*time.Second)))
 }
+
+func TestAQuotaThatNeverRanOutHoldsNothingBackOnStaleNews(t *testing.T) {
+	c := newClient(left(5, 3*time.Second))
+	require.Equal(t, 5, c.room())
+	c.sleep(2 * time.Second)
+	assert.Greater(t, c.room(), 5, "the window may have ended")
+}
+
+func TestAWeightedBucketLeavesRoomToErr(t *testing.T) {
+	const limit = 10_000
+	c := newClient(quota.Reading{Remaining: limit, Limit: limit, Reset: time.Minute, Weighted: true})
+	c.size = 400
+	whole := c.room()
+	c = newClient(quota.Reading{Remaining: limit - 1, Limit: limit, Reset: time.Second, Weighted: true, Refills: true})
+	c.size = 400
+	assert.Less(t, c.room(), whole*9/10)
+	assert.Greater(t, c.room(), whole/2)
+}

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -284,5 +285,23 @@ func FuzzRoute(f *testing.F) {
 		req.URL.Path, req.URL.RawQuery = path, query
 		require.Equal(t, 429, send(rt, req).status)
 		assert.ErrorIs(t, send(rt, req).err, respite.ErrLimited, "a request is of its own kind")
+	})
+}
+
+func TestAQuickHealthCheckDoesNotMakeSlowCallsCongestion(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		chance := rand.New(rand.NewPCG(1, 2))
+		r := inMemory(t, byPath(map[string]respitetest.Script{
+			"health": sequence(reply{Delay: 20 * ms}),
+			"report": func(respitetest.Request) reply {
+				return reply{Delay: time.Second + time.Duration(chance.IntN(19_000))*ms}
+			},
+		}))
+		var wg sync.WaitGroup
+		defer wg.Wait()
+		wg.Go(func() {
+			traffic(30, 10*time.Second, func(int) result { return r.do(within(t, 2*time.Second), "GET", "/health") })
+		})
+		allOK(t, traffic(3000, 100*ms, func(int) result { return r.do(within(t, 30*time.Second), "POST", "/report") }))
 	})
 }

@@ -1,6 +1,6 @@
 package admission
 
-const MaxRecords, MaxUntried = maxRecords, maxUntried
+const MaxRecords = maxRecords
 
 // A Census is what a Controller holds, found by looking.
 type Census struct {

@@ -32,6 +32,7 @@ func TestQuotas(t *testing.T) {
 		r.call(ann, item(1)).once(answered, left(1))
 		r.call(ann, item(2)).once(answered, left(0))
 		assert.Zero(t, r.call(bob, item(3)).barrier())
+		assert.Zero(t, r.call(ann, item(3)).within(time.Second).once(throttled(0), left(0)), "one that cannot wait tests it")
 		assert.Equal(t, admission.QuotaSpent, r.call(ann, item(3)).within(time.Second).once(answered).Refused)
 		assert.InDelta(t, 30*time.Second, r.call(ann, item(3)).once(answered).Waited, float64(time.Second))
 	})
@@ -53,6 +54,32 @@ func TestQuotas(t *testing.T) {
 			assert.Zero(t, r.call(ann, paths[1]).barrier())
 		})
 	}
+	virtual(t, "a route's first reading can part it from another", func(t *testing.T) {
+		r := newRig(t, admission.Config{})
+		r.call(ann, "/users").once(answered, left(2))
+		r.call(ann, "/items").once(answered, left(90))
+		r.call(ann, "/users").once(answered, left(0))
+		assert.Zero(t, r.call(ann, "/items").barrier())
+	})
+	for name, reading := range map[string]quota.Reading{"spent": left(0), "low, with no reset": {Remaining: 1, Limit: 100}} {
+		virtual(t, "one that is always "+name+" binds nothing", func(t *testing.T) {
+			r := newRig(t, admission.Config{})
+			r.call(ann, "/").within(time.Second).once(answered, reading)
+			r.call(ann, "/").within(time.Second).once(answered, reading)
+			for range 20 {
+				require.Zero(t, r.call(ann, "/").within(time.Second).acquire())
+			}
+		})
+	}
+	virtual(t, "an idle bucket holds no more than its limit", func(t *testing.T) {
+		r := newRig(t, admission.Config{})
+		r.call(ann, "/").once(answered, quota.Reading{Remaining: 9, Limit: 10, Reset: time.Second, Refills: true})
+		time.Sleep(2 * time.Minute)
+		for range 10 {
+			require.Zero(t, r.call(ann, "/").acquire())
+		}
+		assert.Equal(t, admission.QuotaSpent, r.call(ann, "/").barrier())
+	})
 	virtual(t, "the tightest of several counts", func(t *testing.T) {
 		r := newRig(t, admission.Config{})
 		daily := left(0)

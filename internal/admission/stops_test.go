@@ -248,7 +248,7 @@ func TestAfterOnly500sABoundedQueueWaitsAndTheNewestProbes(t *testing.T) {
 		}
 		var sent, refused list[int]
 		const extra = 20
-		for i := range admission.MaxUntried + extra {
+		for i := range scope.MaxUntried + extra {
 			r.Go(func() {
 				c := r.call(ann, item(1000+i))
 				defer c.End()
@@ -263,8 +263,48 @@ func TestAfterOnly500sABoundedQueueWaitsAndTheNewestProbes(t *testing.T) {
 			synctest.Wait()
 		}
 		r.requireIdle()
-		assert.Len(t, refused.items, extra)
-		assert.Equal(t, admission.MaxUntried-1, sent.items[0])
+		assert.Len(t, refused.items, extra-1)
+		assert.Equal(t, scope.MaxUntried, sent.items[0], "the first that finds no room is a spare probe")
+	})
+}
+
+func TestSpareProbesGetAHurriedBatchPastBadRecords(t *testing.T) {
+	for name, c := range map[string]struct {
+		result admission.Result
+		most   int
+	}{
+		"500": {broken, scope.StopRun + scope.MaxUntried},
+		"503": {unavailable, 5 * scope.StopRun},
+		"429": {throttled(time.Hour), 3 + scope.StopRun},
+	} {
+		// The batch has so many bad records, and then as many good ones.
+		batch := func(t *testing.T, bad int) (sent int) {
+			r := newRig(t, admission.Config{})
+			for i := range 2 * bad {
+				result := c.result
+				if i >= bad {
+					result = answered
+				}
+				if r.call(ann, item(i)).within(2*latency).once(result).Refused == 0 {
+					sent++
+				}
+			}
+			return sent
+		}
+		virtual(t, name+" from some records", func(t *testing.T) { assert.Equal(t, 2*(c.most-1), batch(t, c.most-1)) })
+		virtual(t, name+" from all", func(t *testing.T) { assert.Less(t, batch(t, 4*c.most), 2*c.most) })
+	}
+}
+
+func TestAStaleCircuitSparesCallsThatCannotWaitForItsProbe(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, admission.Config{})
+		r.fail("", unavailable)
+		time.Sleep(2 * time.Minute)
+		for i := range 50 {
+			require.Zero(t, r.call(ann, item(100+i)).within(time.Second).acquire())
+		}
+		assert.Equal(t, admission.CircuitOpen, r.call(ann, item(200)).barrier())
 	})
 }
 

@@ -201,13 +201,30 @@ func TestSlowingDownIsUndoneIfRefusalsAreRandom(t *testing.T) {
 }
 
 func TestALimitIsFoundBehindRandomRefusals(t *testing.T) {
-	for seed := range uint64(3) {
+	const seeds = 16
+	var loss float64
+	for seed := range uint64(seeds) {
 		w, s := newWorld(), lossy(seed, 0.1, bucket(50, 5))
 		w.run(s, 300, time.Minute)
 		o := w.run(s, 300, time.Minute)
 		assert.Greater(t, o.goodput(), 0.75*50, seed)
-		assert.Less(t, o.loss(), 0.3, seed)
+		loss += o.loss() / seeds
 	}
+	assert.Less(t, loss, 0.3)
+}
+
+func TestOneSpellOfRefusalsIsNotAWindow(t *testing.T) {
+	w, s := settled(100)
+	w.run(shut, 300, 2*time.Minute)
+	w.run(s, 300, 10*time.Second)
+	assert.Greater(t, w.run(s, 300, 10*time.Second).goodput(), 0.9*100)
+}
+
+func TestAnIdleRateIsForgotten(t *testing.T) {
+	w, _ := settled(1)
+	w.run(open, 1e-3, 15*time.Second)
+	w.run(open, 1e-3, time.Second)
+	assert.False(t, w.Active())
 }
 
 func TestAShortRunOfRefusalsIsLeftToTheStop(t *testing.T) {

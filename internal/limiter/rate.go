@@ -98,7 +98,7 @@ func (r *rate) send(now mono.Time, inFlight int, waited bool) uint64 {
 		r.needed(now)
 	}
 	unneeded := r.sent-r.delayed > uint64(calmCalls+2*inFlight) && r.phase != recovery
-	idle := !waited && now.Sub(r.pacer.last) > calmTime
+	idle := !waited && now.Sub(max(r.pacer.last, r.delayedAt)) > calmTime
 	if unneeded || idle || now.Sub(r.delayedAt) > max(calmTime, calmCalls*r.gap()) {
 		r.phase, r.capacity, r.measured, r.proven = off, 0, 0, 0
 	}

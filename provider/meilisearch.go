@@ -2,7 +2,7 @@ package provider
 
 import (
 	"net/http"
-"strings"
+	"strings"
 
 	"github.com/respite/respite"
 )

@@ -110,11 +110,14 @@ func TestStateIsBounded(t *testing.T) {
 			answer = c.reply
 			before := heapInUse()
 			req := request(t, t.Context(), "GET", api, nil)
+			var grown int64
 			for i := range n {
 				c.vary(req, i)
 				send(rt, req)
+				if i%(n/23) == 0 { // at points that fall anywhere between two sweeps
+					grown = max(grown, heapInUse()-before)
+				}
 			}
-			grown := heapInUse() - before
 			t.Logf("%d %s: %d MiB", n, name, grown>>20)
 			assert.Less(t, grown, int64(64<<20))
 			assert.ErrorIs(t, send(rt, dead).err, respite.ErrCircuitOpen)

@@ -305,3 +305,26 @@ func TestAQuickHealthCheckDoesNotMakeSlowCallsCongestion(t *testing.T) {
 		allOK(t, traffic(3000, 100*ms, func(int) result { return r.do(within(t, 30*time.Second), "POST", "/report") }))
 	})
 }
+
+func TestABucketWhoseResetIsWhenItIsFull(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const size = 100
+		tokens, at := float64(size), time.Duration(0)
+		r := inMemory(t, func(req respitetest.Request) reply {
+			tokens, at = min(tokens+(req.At-at).Seconds(), size), req.At
+			answer := reply{Status: 429, Delay: 20 * ms}
+			if tokens >= 1 {
+				tokens, answer.Status = tokens-1, 200
+			}
+			return answer.With("RateLimit-Limit", fmt.Sprint(size)).With("RateLimit-Remaining", fmt.Sprint(int(tokens))).
+				With("RateLimit-Reset", fmt.Sprint(size-int(tokens)))
+		})
+		batch(t, 1, size, func(int) result { return r.get("/") })
+		for range 30 {
+			time.Sleep(2 * time.Second)
+			got := r.get("/")
+			require.Equal(t, 200, got.status)
+			assert.Equal(t, 20*ms, got.took)
+		}
+	})
+}

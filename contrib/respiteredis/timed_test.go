@@ -29,7 +29,7 @@ func TestTimedPause(t *testing.T) {
 	s := startTimed(t)
 	replies := append(make([]respitetest.Reply, before), respitetest.RetryAfter(http.StatusTooManyRequests, hint), respitetest.Reply{})
 	c := newCrew(t, respitetest.Sequence(replies...))
-	c.hire(processes, job{Redis: s.addr, Callers: 4, Pause: 10 * time.Millisecond}).begin()
+	c.hire(processes, job{Redis: s.addr, Route: "all", Records: true, Callers: 4, Pause: 10 * time.Millisecond}).begin()
 	c.awaitRequests(before)
 	time.Sleep(2 * hint)
 	requests := c.stop()

@@ -45,7 +45,8 @@ func TestMain(m *testing.M) {
 type job struct {
 	Redis, URL string
 	Worker     int
-	Records    bool // every call is for a record of its own
+	Route      string // a name for all of its calls, if any
+	Records    bool   // every call is for a record of its own
 	Callers    int
 	Calls      int           // by each caller; 0 for no end
 	Pause      time.Duration // between one caller's calls
@@ -78,6 +79,9 @@ func work(spec string) error {
 			fleetErrors.Add(1)
 		}
 	})}
+	if j.Route != "" {
+		opts = append(opts, respite.WithRoute(func(*http.Request) string { return j.Route }))
+	}
 	if j.Limit > 0 {
 		opts = append(opts, respite.WithSharedRateLimit(j.Limit, j.Burst))
 	}

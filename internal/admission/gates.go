@@ -35,6 +35,9 @@ type gate struct {
 	level    scope.Level
 }
 
+// waive lets the call through at once, past any queue. The gate still counts it.
+func (g *gate) waive(now mono.Time) { g.at, g.skipQueue = now, true }
+
 // findGates lists a call's gates: its stops, and then from the fewest sharers to the most.
 func (o *origin) findGates(now mono.Time, call *Call) []gate {
 	gates := o.gates[:0]
@@ -77,7 +80,7 @@ func (o *origin) appendLearnedGates(gates []gate, now mono.Time, call *Call) []g
 		if t := found[level].learned(); t != nil && (ramp == nil || t.Measured()) {
 			g := t.gate(now, call, Learned, level)
 			if probing { // the stop spaces probes out
-				g.at, g.skipQueue = now, true
+				g.waive(now)
 			}
 			gates = append(gates, g)
 		}
@@ -144,7 +147,7 @@ func (o *origin) stopGate(now mono.Time, call *Call, found *scopes, level scope.
 	if call.attempts == 0 && !call.NoWait && call.RideOut > 0 {
 		g.guess = stop.Spare(now) && (call.target.Opaque || found.resourceRun(level).Began() == 0)
 		if stop.Stale(now) && call.giveUp < g.at { // it cannot wait to hear that the trouble is over
-			g.at, g.skipQueue = now, true
+			g.waive(now)
 		}
 	}
 	if stop.Settled(now, o.meter.Usual()) {

@@ -42,12 +42,11 @@ func (d *declared) gate(now mono.Time) gate {
 	g := gate{gateBase: &d.gateBase, limit: d, reason: RateLimit, gap: d.Gap, steady: true}
 	g.at = max(d.pacer.Next(d.Gap, d.Burst), d.fleetDue)
 	g.notBefore = g.at
-	full := d.Concurrent > 0 && d.running >= d.Concurrent
-	if full && g.at <= now || d.Gap == 0 {
+	switch full := d.Concurrent > 0 && d.running >= d.Concurrent; {
+	case full && g.at <= now:
+		g.reason, g.at = Concurrency, mono.Never
+	case d.Gap == 0:
 		g.reason = Concurrency
-	}
-	if full && g.at <= now {
-		g.at = mono.Never
 	}
 	return g
 }

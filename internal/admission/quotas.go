@@ -57,7 +57,7 @@ func appendQuotaGates(gates []gate, now mono.Time, call *Call, found *scopes) []
 			g.gap, g.steady = c.Gap(call.Size), true
 		}
 		if !c.wide && c.resource != resource {
-			g.at, g.skipQueue = now, true
+			g.waive(now)
 		} else if c.Spent(now) {
 			g.awaitHint(now, c.Reset(), call)
 		}

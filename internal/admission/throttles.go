@@ -49,7 +49,7 @@ func (t *throttle) measured() bool { return t != nil && t.Measured() }
 func (t *throttle) gate(now mono.Time, call *Call, reason Reason, level scope.Level) gate {
 	g := gate{gateBase: t.gateBase, throttle: t, level: level, reason: reason, at: t.Next(), gap: t.Gap()}
 	if !t.Measured() && now >= call.bypass { // a guess must not cost a call its life
-		g.at, g.skipQueue = now, true
+		g.waive(now)
 	}
 	return g
 }
